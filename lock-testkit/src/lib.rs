@@ -1,0 +1,13 @@
+//! Test tools for distributed locks.
+
+#[cfg(feature = "proxy")]
+mod proxy;
+#[cfg(feature = "redis-local")]
+mod servers;
+
+#[cfg(feature = "proxy")]
+pub use proxy::{Proxy, ProxyStats};
+#[cfg(all(feature = "tls", feature = "redis-local"))]
+pub use servers::certificates::Certificates;
+#[cfg(feature = "redis-local")]
+pub use servers::redis::{RedisServer, RedisServerBuilder};
