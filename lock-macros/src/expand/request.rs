@@ -1,0 +1,123 @@
+//! The builder call that the options stand for.
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, TokenStream};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Expr, UnOp};
+
+use super::{Expansion, or_fail};
+use crate::validate::{Key, Keys, Quantity};
+
+/// Statements whose last expression is the `LockRequest`.
+pub(super) fn build(expansion: &Expansion) -> TokenStream {
+    let Expansion { function, plan, core } = expansion;
+    let keys = match &plan.keys {
+        Keys::One(one) => key(expansion, one),
+        Keys::Listed(listed) => {
+            let count = listed.len();
+            let listed = listed.iter().map(|one| key(expansion, one));
+            code!(::core::convert::identity::<[#core::__private::String; #count]>([#(#listed),*]))
+        }
+        Keys::Collection(collection) => keys_of(expansion, collection),
+    };
+
+    let mut conversions = TokenStream::new();
+    let mut settings = TokenStream::new();
+    for (option, quantity) in &plan.quantities {
+        let mut converted = |converter, expression: &Expr| {
+            conversions.extend(convert(expansion, option, converter, expression));
+            let variable = variable_for(option);
+            code!(#variable)
+        };
+        let value = match quantity {
+            Quantity::Duration(duration) => duration_literal(*duration),
+            Quantity::Count(count) => code!(#count),
+            Quantity::DurationExpression(expression) => converted("duration", expression),
+            Quantity::CountExpression(expression) => converted("count", expression),
+        };
+        settings.extend(code!(.#option(#value)));
+    }
+    settings.extend(plan.shared.then(|| code!(.shared())));
+    settings.extend(plan.renew.as_ref().map(|renew| code!(.renew(#renew))));
+    settings.extend(plan.on_lost.as_ref().map(|choice| code!(.on_lost(#core::OnLost::#choice))));
+
+    let start = start(expansion);
+    let name = &plan.name;
+    let function = format!("::{}", function.item.signature.ident.unraw());
+    code! {
+        let __lock_keys = #keys;
+        #conversions
+        #start #settings .name(#name).function(::core::concat!(::core::module_path!(), #function))
+    }
+}
+
+fn start(Expansion { plan, core, .. }: &Expansion) -> TokenStream {
+    let (by_reference, by_value) = match plan.keys {
+        Keys::One(_) => (code!(lock), code!(into_lock)),
+        Keys::Listed(_) | Keys::Collection(_) => (code!(lock_all), code!(into_lock_all)),
+    };
+    if let Some(manager) = &plan.manager {
+        // Deref coercion takes the manager out of any reference or smart pointer.
+        let manager = borrowed(manager);
+        code!(#core::LockManager::#by_reference(#manager, __lock_keys))
+    } else {
+        let manager = or_fail(&code!(#core::LockManager::current()));
+        code!((#manager).#by_value(__lock_keys))
+    }
+}
+
+fn key(expansion: &Expansion, key: &Key) -> TokenStream {
+    let core = &expansion.core;
+    match key {
+        Key::Template(arguments) => code!(#core::__private::format!(#arguments)),
+        Key::Expression(expression) => {
+            let function = expansion.private("key", expression.span());
+            let text = borrowed(expression);
+            code!(#function(#text))
+        }
+    }
+}
+
+/// A collection that has a name is only read, so the body can still use it. Anything else may be an
+/// iterator, and is consumed.
+fn keys_of(expansion: &Expansion, collection: &Expr) -> TokenStream {
+    let place = collection.span();
+    let items = match collection {
+        Expr::Reference(reference) => return keys_of(expansion, &reference.expr),
+        Expr::Path(_) | Expr::Field(_) | Expr::Index(_) => code!(at place => #collection.iter()),
+        Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
+            code!(at place => (#collection).iter())
+        }
+        _ => code!(#collection),
+    };
+    let function = expansion.private("keys", place);
+    code!(#function(#items))
+}
+
+/// Converts a run-time value while the key, which its error names, is still at hand.
+fn convert(expansion: &Expansion, option: &Ident, converter: &str, value: &Expr) -> TokenStream {
+    let keys = match expansion.plan.keys {
+        Keys::One(_) => code!(::core::slice::from_ref(&__lock_keys)),
+        Keys::Listed(_) | Keys::Collection(_) => code!(&__lock_keys),
+    };
+    let function = expansion.private(converter, value.span());
+    let (value, name) = (borrowed(value), option.to_string());
+    let value = or_fail(&code!(#function(#value, #name, #keys)));
+    let variable = variable_for(option);
+    code!(let #variable = #value;)
+}
+
+fn variable_for(option: &Ident) -> Ident {
+    Ident::new(&format!("__lock_{option}"), proc_macro2::Span::mixed_site())
+}
+
+fn borrowed(expression: &Expr) -> TokenStream {
+    code!(at expression.span() => &(#expression))
+}
+
+fn duration_literal(duration: Duration) -> TokenStream {
+    let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
+    code!(::core::time::Duration::new(#seconds, #nanoseconds))
+}

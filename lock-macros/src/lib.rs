@@ -1,0 +1,88 @@
+//! The `#[distributed_lock]` attribute. Use it through `lock-core`, which re-exports it.
+
+mod expand;
+mod parse;
+mod suggest;
+mod validate;
+
+use proc_macro2::TokenStream;
+
+use crate::parse::{Function, Options};
+use crate::validate::Plan;
+
+/// Runs an async function under a distributed lock.
+///
+/// It goes on free functions, methods, default trait methods, `#[async_trait]` methods and web
+/// handlers. Callers see the same signature. Lock failures leave through the function's own
+/// `Result<T, E>`, where `E: From<LockError>`, or through `on_error`.
+///
+/// ```
+/// use lock_core::{LockError, distributed_lock};
+///
+/// #[distributed_lock(key = "order:{id}", ttl = 30)]
+/// async fn ship(id: u64) -> Result<(), LockError> {
+///     // One caller at a time, across every process.
+///     Ok(())
+/// }
+/// ```
+///
+/// | Option | Meaning | Default |
+/// |---|---|---|
+/// | `key = "user:{id}"` | A template over arguments, their fields and constants. Any other expression is borrowed as the key. | `key` or `keys` is required |
+/// | `keys = ["a:{x}", "a:{y}"]` | Several keys at once: an array of templates, or a collection. | |
+/// | `ttl = 30` | Lease length: how soon a crashed holder's lock frees. | 30 s |
+/// | `wait = 5`, `0`, `"forever"` | How long to wait for a held lock. | 30 s |
+/// | `shared` | A read lock, which excludes only exclusive holders. | exclusive |
+/// | `permits = 10` | At most this many holders. | |
+/// | `renew = false` | A fixed lease. | renewed |
+/// | `min_hold = "1m"` | The key stays taken this long from the grant. Makes `wait` default to 0. | |
+/// | `max_hold = "10m"` | The lock counts as lost after this long. | |
+/// | `on_lost = cancel`, `finish` | Whether a loss drops the body or lets it end. | `cancel` |
+/// | `on_busy = expression` | Returned in place of `Busy`. | |
+/// | `on_error = closure or path` | Turns a `LockError` into the return value. | `From` |
+/// | `when = expression` | Lock only if true. | always |
+/// | `lease = name` | Binds a `Lease` in the body (an `Option` with `when`). | |
+/// | `manager = expression` | The `LockManager` to use. | `LockManager::current()` |
+/// | `crate = path` | For a renamed or re-exported `lock-core`. | `::lock_core` |
+///
+/// A duration is whole seconds, a string literal with a unit (`"500ms"`, `"2m"`) or a `Duration`.
+///
+/// # Cancel safety
+///
+/// Dropping the function's future drops the body and the arguments, and then frees the lock or the
+/// place in its queue.
+#[proc_macro_attribute]
+pub fn distributed_lock(
+    options: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    transform(&options.into(), &item.into()).into()
+}
+
+fn transform(options: &TokenStream, item: &TokenStream) -> TokenStream {
+    try_transform(options, item).unwrap_or_else(|error| expand::stand_in(options, item, &error))
+}
+
+fn try_transform(options: &TokenStream, item: &TokenStream) -> syn::Result<TokenStream> {
+    let function: Function = syn::parse2(item.clone())?;
+    let plan = Plan::new(syn::parse2::<Options>(options.clone())?, &function)?;
+    Ok(expand::locked_function(function, &plan, options))
+}
+
+#[cfg(test)]
+mod tests {
+    use quote::quote;
+
+    use super::transform;
+
+    #[test]
+    fn a_half_typed_body_passes_through() {
+        let body = quote!(let total = order. ; if total >);
+        let item = quote!(async fn ship(order: Order) -> Result<(), E> { #body });
+        for (options, is_valid) in [(quote!(key = "k"), true), (quote!(key = ), false)] {
+            let output = transform(&options, &item).to_string();
+            assert!(output.contains(&body.to_string()), "{output}");
+            assert_eq!(output.contains("compile_error"), !is_valid, "{output}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Tokens to syntax. Nothing here knows what a value means.
+
+mod arguments;
+mod boxed_future;
+mod function;
+mod options;
+mod template;
+
+pub(crate) use arguments::{Argument, Binding};
+pub(crate) use boxed_future::edit_rebinding;
+pub(crate) use function::{Body, Function, Item};
+pub(crate) use options::{Options, Setting, lease_name};
+pub(crate) use template::{Piece, Placeholder, identifier, parse_template};
