@@ -10,4 +10,7 @@ pub use proxy::{Proxy, ProxyStats};
 #[cfg(all(feature = "tls", feature = "redis-local"))]
 pub use servers::certificates::Certificates;
 #[cfg(feature = "redis-local")]
-pub use servers::redis::{RedisServer, RedisServerBuilder};
+pub use servers::redis::{
+    RedisCluster, RedisGroupBuilder, RedisNode, RedisReplicaPair, RedisSentinel, RedisServer,
+    RedisServerBuilder, SlotMove,
+};

@@ -93,7 +93,22 @@ impl Proxy {
 
     /// Ends every fault.
     pub fn heal(&self) {
-        self.shared.change(|state| state.faults = Faults::default());
+        self.shared.change(|state| {
+            let silent_sources = std::mem::take(&mut state.faults.silent_sources);
+            state.faults = Faults { silent_sources, ..Faults::default() };
+        });
+    }
+
+    /// Goes silent for exactly these clients. Those let back in lose their damaged connections,
+    /// so that they reconnect at once.
+    #[cfg(feature = "redis-local")]
+    pub(crate) fn silence_sources(&self, sources: Vec<std::net::IpAddr>) {
+        self.shared.change(|state| {
+            let mut freed = std::mem::take(&mut state.faults.silent_sources);
+            freed.retain(|source| !sources.contains(source));
+            state.cut(|link| link.damage != state::Damage::None && freed.contains(&link.source));
+            state.faults.silent_sources = sources;
+        });
     }
 
     /// Sends new connections to `upstream`. Present ones stay where they are.

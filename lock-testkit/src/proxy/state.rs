@@ -47,6 +47,7 @@ pub(super) struct Faults {
     pub(super) reply_delay: Duration,
     pub(super) drop_replies: bool,
     pub(super) silent: bool,
+    /// A partition between the nodes of a group, which only the group ends.
     pub(super) silent_sources: Vec<IpAddr>,
     pub(super) refuse: bool,
 }

@@ -3,4 +3,6 @@
 #[cfg(feature = "proxy")]
 mod proxy;
 #[cfg(feature = "redis-local")]
+mod redis_groups;
+#[cfg(feature = "redis-local")]
 mod redis_server;
