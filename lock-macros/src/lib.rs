@@ -85,4 +85,16 @@ mod tests {
             assert_eq!(output.contains("compile_error"), !is_valid, "{output}");
         }
     }
+
+    #[test]
+    fn a_list_holds_at_most_a_thousand_distinct_keys() {
+        let item = quote!(
+            async fn ship() -> Result<(), E> {}
+        );
+        for (distinct, is_refused) in [(1_000, false), (1_001, true)] {
+            let keys = (0..2_000).map(|index| (index % distinct).to_string());
+            let output = transform(&quote!(keys = [#(#keys),*]), &item).to_string();
+            assert_eq!(output.contains("at most 1,000 keys"), is_refused);
+        }
+    }
 }

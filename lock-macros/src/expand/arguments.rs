@@ -81,7 +81,7 @@ pub(super) fn peek(function: &Function, reader: &TokenStream, core: &TokenStream
         WithoutBindingModes.visit_pat_mut(&mut pattern);
         let copies = mentioned(argument, mentions).filter(|name| name.by_ref.is_none());
         let copies = copies.map(|name| &name.ident);
-        let allow = code!(#[allow(unused_variables, clippy::pedantic)]);
+        let allow = code!(#[allow(unused_variables)]);
         let conditions = conditions(argument);
         code! {
             #conditions #allow let #pattern = &#holder;

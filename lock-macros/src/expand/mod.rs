@@ -23,7 +23,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::token::Brace;
-use syn::{Attribute, Error, ReturnType, parse_quote};
+use syn::{Attribute, Error, ReturnType, Type, parse_quote};
 
 use self::mentions::Mentions;
 use crate::parse::{Binding, Body, Function, Item, lease_name};
@@ -127,10 +127,15 @@ impl Expansion<'_> {
             Body::Boxed(future) => future.output.as_ref().map(|output| code!(::<#output>)),
             Body::AsyncFn => None,
         };
+        let returns_never = matches!(
+            &self.function.item.signature.output,
+            ReturnType::Type(_, written) if matches!(**written, Type::Never(_))
+        );
+        let allow = returns_never.then(|| code!(#[allow(unreachable_code)]));
         // Never taken. It gives the body the function's return type before inference reads it.
         let type_hint = code! {
             if let ::core::option::Option::Some(__lock_value) = __lock_returns.hint() {
-                return __lock_value;
+                #allow return __lock_value;
             }
         };
         let for_handler = self.peek(&self.plan.on_error);
@@ -150,7 +155,7 @@ impl Expansion<'_> {
                 #lease
                 let __lock_body =
                     ::core::pin::pin!(::core::option::Option::Some(async move { #type_hint #body }));
-                return #value;
+                #allow return #value;
             };
             #handle_error
         }
@@ -163,7 +168,7 @@ impl Expansion<'_> {
             code! {
                 ::core::result::Result::Err(__lock_error) if __lock_error.is_busy() => {
                     #arguments
-                    #[allow(unreachable_code)]
+                    #[allow(unreachable_code, clippy::diverging_sub_expression)]
                     return #value;
                 }
             }

@@ -53,15 +53,16 @@ pub(super) fn build(expansion: &Expansion) -> TokenStream {
     }
 }
 
-fn start(Expansion { plan, core, .. }: &Expansion) -> TokenStream {
+fn start(expansion: &Expansion) -> TokenStream {
+    let Expansion { plan, core, .. } = expansion;
     let (by_reference, by_value) = match plan.keys {
         Keys::One(_) => (code!(lock), code!(into_lock)),
         Keys::Listed(_) | Keys::Collection(_) => (code!(lock_all), code!(into_lock_all)),
     };
     if let Some(manager) = &plan.manager {
-        // Deref coercion takes the manager out of any reference or smart pointer.
+        let function = expansion.private("manager", manager.span());
         let manager = borrowed(manager);
-        code!(#core::LockManager::#by_reference(#manager, __lock_keys))
+        code!(#function(#manager).#by_reference(__lock_keys))
     } else {
         let manager = or_fail(&code!(#core::LockManager::current()));
         code!((#manager).#by_value(__lock_keys))

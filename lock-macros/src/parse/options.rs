@@ -106,10 +106,6 @@ fn at_end_of_option(input: ParseStream) -> bool {
 fn without_invisible_groups(value: Expr) -> Expr {
     match value {
         Expr::Group(group) => without_invisible_groups(*group.expr),
-        Expr::Array(mut array) => {
-            array.elems = array.elems.into_iter().map(without_invisible_groups).collect();
-            Expr::Array(array)
-        }
         other => other,
     }
 }

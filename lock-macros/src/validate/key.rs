@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Error, Expr, ExprLit, Index, Lit, LitStr};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ExprArray, ExprLit, Index, Lit, LitStr};
 
 use crate::parse::{Function, Piece, Placeholder, identifier, parse_template};
 use crate::suggest::suggestion;
@@ -66,6 +67,27 @@ impl Key {
     }
 }
 
+/// Looks through `&…`, `(…)` and `vec![…]` around templates, which would otherwise be taken as fixed
+/// text without a word.
+pub(super) fn uncovered(value: Expr) -> Expr {
+    let inner = match &value {
+        Expr::Reference(reference) => uncovered((*reference.expr).clone()),
+        Expr::Paren(parenthesized) => uncovered((*parenthesized.expr).clone()),
+        Expr::Macro(call) if call.mac.path.is_ident("vec") => {
+            let items = &call.mac.tokens;
+            let array = syn::parse2(quote_spanned!(call.span()=> [#items]));
+            return array.map_or(value, |array| uncovered(Expr::Array(array)));
+        }
+        Expr::Array(array) => {
+            let elems = array.elems.iter().cloned().map(uncovered).collect();
+            Expr::Array(ExprArray { elems, ..array.clone() })
+        }
+        Expr::Group(group) => return uncovered((*group.expr).clone()),
+        _ => return value,
+    };
+    if matches!(inner, Expr::Lit(_) | Expr::Array(_)) { inner } else { value }
+}
+
 /// The text of a template, or the source of an expression.
 pub(super) fn name(value: &Expr) -> String {
     match value {
@@ -119,9 +141,11 @@ impl Scope<'_> {
             [name] => vec![self.variable(name)?],
             path => path.iter().map(|segment| identifier(segment, self.span)).collect(),
         };
+        // Marked as generated, or the compiler would offer to replace the template with one field.
+        let span = Span::mixed_site().located_at(self.span);
         let fields = placeholder.fields.iter().map(|field| match field.parse() {
-            Ok(index) => Index { index, span: self.span }.into_token_stream(),
-            Err(_) => identifier(field, self.span).into_token_stream(),
+            Ok(index) => Index { index, span }.into_token_stream(),
+            Err(_) => identifier(field, span).into_token_stream(),
         });
         Ok(quote_spanned!(self.span=> #(#path)::* #(.#fields)*))
     }

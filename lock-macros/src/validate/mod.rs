@@ -32,8 +32,14 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn new(mut options: Options, function: &Function) -> syn::Result<Self> {
         let (keys, name) = match (options.take("key"), options.take("keys")) {
-            (Some(key), None) => (Keys::one(&key.value, function)?, key::name(&key.value)),
-            (None, Some(keys)) => (Keys::many(&keys.value, function)?, key::name(&keys.value)),
+            (Some(key), None) => {
+                let key = key::uncovered(key.value);
+                (Keys::one(&key, function)?, key::name(&key))
+            }
+            (None, Some(keys)) => {
+                let keys = key::uncovered(keys.value);
+                (Keys::many(&keys, function)?, key::name(&keys))
+            }
             (Some(_), Some(keys)) => {
                 let fix = "`key` and `keys` conflict; list every key in `keys = [...]`";
                 return Err(Error::new(keys.name.span(), fix));
