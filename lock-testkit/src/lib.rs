@@ -2,13 +2,15 @@
 
 #[cfg(feature = "proxy")]
 mod proxy;
-#[cfg(feature = "redis-local")]
+#[cfg(any(feature = "redis-local", feature = "postgres-local"))]
 mod servers;
 
 #[cfg(feature = "proxy")]
 pub use proxy::{Proxy, ProxyStats};
-#[cfg(all(feature = "tls", feature = "redis-local"))]
+#[cfg(all(feature = "tls", any(feature = "redis-local", feature = "postgres-local")))]
 pub use servers::certificates::Certificates;
+#[cfg(feature = "postgres-local")]
+pub use servers::postgres::{PgBouncer, PostgresDatabase, PostgresServer, PostgresServerBuilder};
 #[cfg(feature = "redis-local")]
 pub use servers::redis::{
     RedisCluster, RedisGroupBuilder, RedisNode, RedisReplicaPair, RedisSentinel, RedisServer,

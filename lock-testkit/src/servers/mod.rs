@@ -3,7 +3,13 @@
 #[cfg(feature = "tls")]
 pub(crate) mod certificates;
 mod cleanup;
+#[cfg(feature = "docker")]
+mod container;
+mod host;
 mod port;
+#[cfg(feature = "postgres-local")]
+pub(crate) mod postgres;
 mod process;
+#[cfg(feature = "redis-local")]
 pub(crate) mod redis;
 mod wait;

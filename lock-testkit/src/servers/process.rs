@@ -98,6 +98,7 @@ impl Process {
         Ok(())
     }
 
+    #[cfg(feature = "redis-local")]
     pub(super) fn thaw(&self) -> io::Result<()> {
         Ok(kill_process(self.state().living_pid()?, Signal::CONT)?)
     }

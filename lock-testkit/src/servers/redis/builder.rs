@@ -9,6 +9,9 @@ use super::launch::{self, Arguments, READY_LINE};
 #[cfg(feature = "tls")]
 use super::server::Tls;
 use crate::servers::cleanup::Scratch;
+#[cfg(feature = "docker")]
+use crate::servers::container::{self, Container};
+use crate::servers::host::{Host, Placement, Plan};
 use crate::servers::port::{self, Port};
 use crate::servers::process::Process;
 
@@ -16,7 +19,10 @@ use crate::servers::process::Process;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct RedisServerBuilder {
+    placement: Placement,
     binary: Option<PathBuf>,
+    #[cfg(feature = "docker")]
+    image: Option<String>,
     extra: Arguments,
     password: Option<String>,
     unix_socket: bool,
@@ -26,8 +32,24 @@ pub struct RedisServerBuilder {
 
 impl RedisServerBuilder {
     /// Runs a local binary, never Docker.
-    pub fn local(self) -> Self {
+    pub fn local(mut self) -> Self {
+        self.placement = Placement::Local;
         self
+    }
+
+    /// Runs in Docker: the image in `LOCK_TEST_REDIS_IMAGE`, else `redis:8`.
+    #[cfg(feature = "docker")]
+    pub fn docker(mut self) -> Self {
+        self.placement = Placement::Docker;
+        self
+    }
+
+    /// Runs this image in Docker. Its entry point must take the server's arguments, as those of
+    /// `redis` and `valkey/valkey` do.
+    #[cfg(feature = "docker")]
+    pub fn image(mut self, image: impl Into<String>) -> Self {
+        self.image = Some(image.into());
+        self.docker()
     }
 
     /// Runs this local `redis-server` or `valkey-server`.
@@ -87,9 +109,11 @@ impl RedisServerBuilder {
     }
 
     async fn start_once(&self) -> io::Result<RedisServer> {
+        let named = launch::binary_from_environment().is_some();
+        let plan = self.placement.plan(launch::find_binary(self.binary.as_deref()), named)?;
         let scratch = Scratch::new()?;
         let port = Port::any()?;
-        let mut arguments = Arguments::base("127.0.0.1", port.number());
+        let mut arguments = Arguments::base(plan.bind_address(), port.number());
         if let Some(password) = &self.password {
             arguments.set("requirepass", password);
         }
@@ -101,10 +125,22 @@ impl RedisServerBuilder {
         let tls = self.tls.then(|| Tls::prepare(scratch.path(), &mut arguments)).transpose()?;
         arguments.for_data(&self.extra);
 
-        let mut command = Command::new(launch::find_binary(self.binary.as_deref())?);
-        command.args(arguments.0);
-        let host = Process::new(command, scratch.path(), READY_LINE);
-        host.start().await?;
+        let host = match plan {
+            Plan::Local(binary) => {
+                let mut command = Command::new(binary);
+                command.args(arguments.0);
+                Host::local(Process::new(command, scratch.path(), READY_LINE)).await?
+            }
+            #[cfg(feature = "docker")]
+            Plan::Docker => {
+                let mut ports = vec![port.number()];
+                #[cfg(feature = "tls")]
+                ports.extend(tls.as_ref().map(|tls| tls.port.number()));
+                let needs_files = socket.is_some() || ports.len() > 1;
+                let request = self.container(arguments, needs_files.then(|| scratch.path()));
+                Host::Container(Container::run(request, ports, READY_LINE).await?)
+            }
+        };
         Ok(RedisServer {
             host,
             port,
@@ -114,6 +150,30 @@ impl RedisServerBuilder {
             tls,
             scratch,
         })
+    }
+
+    #[cfg(feature = "docker")]
+    fn container(
+        &self,
+        mut arguments: Arguments,
+        shared: Option<&std::path::Path>,
+    ) -> container::Request {
+        use rustix::process::{getegid, geteuid};
+        use testcontainers::ImageExt;
+        use testcontainers::core::Mount;
+
+        // A tmpfs is empty after each restart.
+        arguments.set("dir", "/tmp");
+        let request = container::image(self.image.as_deref(), "LOCK_TEST_REDIS_IMAGE", "redis:8")
+            .with_cmd(arguments.0)
+            .with_mount(Mount::tmpfs_mount("/tmp").with_mode(0o1777));
+        let Some(shared) = shared.map(|path| path.to_string_lossy()) else { return request };
+        // As the test's own user the server can read the keys, and the test can use the socket.
+        request.with_mount(Mount::bind_mount(&*shared, &*shared)).with_user(format!(
+            "{}:{}",
+            geteuid().as_raw(),
+            getegid().as_raw()
+        ))
     }
 }
 

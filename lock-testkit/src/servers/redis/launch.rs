@@ -1,8 +1,10 @@
 //! How any Redis process is found, configured and emptied.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+
+use crate::servers::host::setting;
 
 pub(super) const READY_LINE: &str = "Ready to accept connections";
 
@@ -20,7 +22,7 @@ pub(super) fn find_binary(chosen: Option<&Path>) -> io::Result<PathBuf> {
 }
 
 pub(super) fn binary_from_environment() -> Option<PathBuf> {
-    env::var_os("LOCK_TEST_REDIS_SERVER").filter(|path| !path.is_empty()).map(PathBuf::from)
+    setting("LOCK_TEST_REDIS_SERVER").map(PathBuf::from)
 }
 
 /// Command-line arguments that set configuration directives.

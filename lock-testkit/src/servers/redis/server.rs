@@ -12,15 +12,15 @@ use super::{RedisServerBuilder, URL_OPTIONS, launch};
 #[cfg(feature = "tls")]
 use crate::servers::certificates::Certificates;
 use crate::servers::cleanup::Scratch;
+use crate::servers::host::Host;
 use crate::servers::port::Port;
-use crate::servers::process::Process;
 
 /// A throw-away Redis or Valkey server on loopback.
 ///
 /// It belongs to no runtime, and is removed when dropped or when the test process dies.
 pub struct RedisServer {
     // Dropped first, so that the server is gone before its port and directory.
-    pub(super) host: Process,
+    pub(super) host: Host,
     pub(super) port: Port,
     pub(super) password: Option<String>,
     pub(super) socket: Option<PathBuf>,
@@ -73,7 +73,13 @@ impl RedisServer {
     /// The `rediss://` URL, if the builder asked for TLS.
     #[cfg(feature = "tls")]
     pub fn tls_url(&self) -> Option<String> {
-        Some(self.tcp_url("rediss", self.tls.as_ref()?.port.address()))
+        Some(self.tcp_url("rediss", self.tls_address()?))
+    }
+
+    /// Where the server listens for TLS, if the builder asked for it.
+    #[cfg(feature = "tls")]
+    pub fn tls_address(&self) -> Option<SocketAddr> {
+        Some(self.tls.as_ref()?.port.address())
     }
 
     /// What a TLS client needs, if the builder asked for TLS.
@@ -116,8 +122,7 @@ impl RedisServer {
     ///
     /// If Docker refuses.
     pub fn kill(&self) -> io::Result<()> {
-        self.host.kill();
-        Ok(())
+        self.host.kill()
     }
 
     /// Stops the server's process: connections stay open and nothing is answered.

@@ -1,0 +1,197 @@
+//! The options of a server, and starting it.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use super::{PostgresDatabase, PostgresServer};
+#[cfg(feature = "tls")]
+use crate::servers::certificates::Certificates;
+use crate::servers::cleanup::Scratch;
+#[cfg(feature = "docker")]
+use crate::servers::container::{self, Container};
+use crate::servers::host::{Host, Placement, Plan, setting};
+use crate::servers::port::{self, Port};
+use crate::servers::process::Process;
+
+const START: &str = include_str!("start.sh");
+const READY_LINE: &str = "database system is ready to accept connections";
+/// A killed server leaves a System V segment, whose id is on line 7 of its pid file.
+const FREE_SHARED_MEMORY: &str =
+    r#"ipcrm -m "$(awk 'NR == 7 { print $2 }' "$1/data/postmaster.pid")""#;
+
+/// Options for a [`PostgresServer`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct PostgresServerBuilder {
+    placement: Placement,
+    binaries: Option<PathBuf>,
+    #[cfg(feature = "docker")]
+    image: Option<String>,
+    settings: Vec<String>,
+    #[cfg(feature = "tls")]
+    tls: bool,
+}
+
+impl PostgresServerBuilder {
+    /// Runs local binaries, never Docker.
+    pub fn local(mut self) -> Self {
+        self.placement = Placement::Local;
+        self
+    }
+
+    /// Runs the `initdb` and `postgres` in this directory.
+    pub fn binaries(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.binaries = Some(directory.into());
+        self.local()
+    }
+
+    /// Runs in Docker: the image in `LOCK_TEST_POSTGRES_IMAGE`, else `postgres:17`.
+    #[cfg(feature = "docker")]
+    pub fn docker(mut self) -> Self {
+        self.placement = Placement::Docker;
+        self
+    }
+
+    /// Runs this image in Docker. It needs `sh`, a `postgres` user, and the binaries on its `PATH`.
+    #[cfg(feature = "docker")]
+    pub fn image(mut self, image: impl Into<String>) -> Self {
+        self.image = Some(image.into());
+        self.docker()
+    }
+
+    /// Sets a server parameter: `setting("fsync", "off")`.
+    pub fn setting(mut self, name: &str, value: impl fmt::Display) -> Self {
+        self.settings.push(format!("--{name}={value}"));
+        self
+    }
+
+    /// Also accepts TLS, under a new private authority: see [`PostgresServer::certificates`].
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self) -> Self {
+        self.tls = true;
+        self.setting("ssl", "on")
+    }
+
+    /// Starts the server and waits until it accepts connections.
+    ///
+    /// # Errors
+    ///
+    /// If there is nothing to run, or the server exits; the error then holds its log.
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe: a half-started server is removed.
+    pub async fn start(self) -> io::Result<PostgresServer> {
+        port::retry_if_taken(|| self.start_once()).await
+    }
+
+    async fn start_once(&self) -> io::Result<PostgresServer> {
+        let named = self.binaries.clone().or(setting("LOCK_TEST_POSTGRES_BIN").map(PathBuf::from));
+        let plan = self.placement.plan(find_binaries(named.as_deref()), named.is_some())?;
+        let scratch = Scratch::with_last_step(FREE_SHARED_MEMORY)?;
+        let port = Port::any()?;
+        let password = format!("{:032x}", fastrand::u128(..));
+        let arguments = self.shell_arguments(&plan, &port);
+        let environment = vec![("PASSWORD", password.clone())];
+        #[cfg(feature = "tls")]
+        let certificates = self.tls.then(Certificates::generate).transpose()?;
+        #[cfg(feature = "tls")]
+        let environment = with_keys(environment, certificates.as_ref());
+
+        let host = match plan {
+            Plan::Local(binaries) => {
+                let mut command = Command::new("/bin/sh");
+                // The user's own PG* variables and locale must not reach the server.
+                command.env_clear().env("PATH", "/usr/bin:/bin").env("LC_ALL", "C");
+                command.args(arguments).envs(environment).env("BIN", binaries.join(""));
+                super::drop_root(&mut command, scratch.path())?;
+                Host::local(Process::new(command, scratch.path(), READY_LINE)).await?
+            }
+            #[cfg(feature = "docker")]
+            Plan::Docker => {
+                let request = self.container(arguments, environment);
+                Host::Container(Container::run(request, vec![port.number()], READY_LINE).await?)
+            }
+        };
+        Ok(PostgresServer {
+            host,
+            database: PostgresDatabase {
+                address: port.address(),
+                password,
+                name: "postgres".into(),
+            },
+            databases_created: 0.into(),
+            #[cfg(feature = "tls")]
+            certificates,
+            _port: port,
+            _scratch: scratch,
+        })
+    }
+
+    fn shell_arguments(&self, plan: &Plan, port: &Port) -> Vec<String> {
+        let mut arguments = ["-c", START, "start-postgres"].map(String::from).to_vec();
+        arguments.extend([
+            format!("--listen_addresses={}", plan.bind_address()),
+            format!("--port={}", port.number()),
+            "--unix_socket_directories=".into(),
+            // Files in the data directory go with it; those in /dev/shm would outlive a kill.
+            "--dynamic_shared_memory_type=mmap".into(),
+        ]);
+        arguments.extend_from_slice(&self.settings);
+        arguments
+    }
+
+    #[cfg(feature = "docker")]
+    fn container(&self, arguments: Vec<String>, environment: Environment) -> container::Request {
+        use testcontainers::ImageExt;
+
+        let image =
+            container::image(self.image.as_deref(), "LOCK_TEST_POSTGRES_IMAGE", "postgres:17");
+        let request = image.with_entrypoint("/bin/sh").with_cmd(arguments);
+        let request = request.with_user(super::USER).with_working_dir("/tmp");
+        environment.into_iter().fold(request, |all, (name, value)| all.with_env_var(name, value))
+    }
+}
+
+impl fmt::Debug for PostgresServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresServerBuilder").finish_non_exhaustive()
+    }
+}
+
+#[cfg(any(feature = "docker", feature = "tls"))]
+type Environment = Vec<(&'static str, String)>;
+
+#[cfg(feature = "tls")]
+fn with_keys(mut environment: Environment, certificates: Option<&Certificates>) -> Environment {
+    if let Some(certificates) = certificates {
+        environment.push(("TLS_CERTIFICATE", certificates.server_certificate.clone()));
+        environment.push(("TLS_KEY", certificates.server_key.clone()));
+    }
+    environment
+}
+
+/// The `named` directory, else the one on the `PATH`, else Debian's newest.
+fn find_binaries(named: Option<&Path>) -> io::Result<PathBuf> {
+    let initdb = match named {
+        Some(directory) => which::which(directory.join("initdb")).ok(),
+        None => which::which("initdb").ok().or_else(newest_debian_initdb),
+    };
+    initdb.and_then(|path| Some(path.parent()?.to_owned())).ok_or_else(|| {
+        let message = match named {
+            Some(directory) => format!("found no initdb in {directory:?}"),
+            None => "found no initdb: install PostgreSQL, or set LOCK_TEST_POSTGRES_BIN".into(),
+        };
+        io::Error::new(ErrorKind::NotFound, message)
+    })
+}
+
+fn newest_debian_initdb() -> Option<PathBuf> {
+    let installed = fs::read_dir("/usr/lib/postgresql").ok()?.flatten().filter_map(|entry| {
+        let version: u32 = entry.file_name().to_str()?.parse().ok()?;
+        Some((version, which::which(entry.path().join("bin/initdb")).ok()?))
+    });
+    installed.max().map(|(_, initdb)| initdb)
+}
