@@ -48,9 +48,8 @@ impl Container {
 
         let request =
             ports.iter().fold(request, |all, &port| all.with_mapped_port(port, port.into()));
-        let started = request
-            .with_container_name(&container.name)
-            .with_host_config_modifier(move |config| {
+        let request =
+            request.with_container_name(&container.name).with_host_config_modifier(move |config| {
                 let on_loopback = |port: &u16| {
                     let host_ip = Some("127.0.0.1".to_owned());
                     let binding = PortBinding { host_ip, host_port: Some(port.to_string()) };
@@ -58,12 +57,16 @@ impl Container {
                 };
                 config.publish_all_ports = Some(false);
                 config.port_bindings = Some(ports.iter().map(on_loopback).collect());
-            })
-            .start()
-            .await
+            });
+        // A task of its own, so that cancellation cannot remove the container before it exists.
+        let creation = tokio::spawn(async move {
+            let started = request.start().await;
+            // The handle's destructor panics outside a runtime, and `cleanup` does the same work.
+            started.map(std::mem::forget).map(|()| container)
+        });
+        let container = creation
+            .await?
             .map_err(|error| start_failure(format!("cannot start a Docker container: {error}")))?;
-        // Its destructor panics outside a runtime, and `cleanup` does the same work.
-        std::mem::forget(started);
         container.await_ready(0).await.map(|()| container)
     }
 

@@ -14,7 +14,7 @@ pub(crate) fn can_run(test: &str) -> bool {
     let notice = format!("NOT RUN: {test} needs Docker and {images:?}, which scripts/test.sh sets");
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{notice}");
     // The harness would swallow `eprintln!`.
-    writeln!(std::io::stderr(), "\n*** {notice} ***").unwrap();
+    std::io::stderr().write_all(format!("\n*** {notice} ***\n").as_bytes()).unwrap();
     false
 }
 

@@ -178,3 +178,13 @@ async fn a_single_node_owns_every_slot_and_refuses_to_cross_them() {
     assert_eq!(client.del(&["a", "b"]).await.unwrap_err().code(), Some("CROSSSLOT"));
     assert!(RedisCluster::builder().shards(0).start().await.is_err());
 }
+
+/// Fault schedules run in spawned tasks, so this must compile.
+const _: fn() = || {
+    tokio::spawn(async {
+        RedisReplicaPair::start().await?.failover().await?;
+        RedisSentinel::start().await?.failover().await?;
+        let cluster = RedisCluster::start().await?;
+        cluster.move_slot(0, cluster.failover("key").await?).await
+    });
+};

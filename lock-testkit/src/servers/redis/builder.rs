@@ -133,9 +133,9 @@ impl RedisServerBuilder {
             }
             #[cfg(feature = "docker")]
             Plan::Docker => {
-                let mut ports = vec![port.number()];
+                let ports = vec![port.number()];
                 #[cfg(feature = "tls")]
-                ports.extend(tls.as_ref().map(|tls| tls.port.number()));
+                let ports = [ports, tls.iter().map(|tls| tls.port.number()).collect()].concat();
                 let needs_files = socket.is_some() || ports.len() > 1;
                 let request = self.container(arguments, needs_files.then(|| scratch.path()));
                 Host::Container(Container::run(request, ports, READY_LINE).await?)

@@ -213,7 +213,9 @@ impl RedisSentinel {
             let port = other.address().port().to_string();
             let report = reports.iter().find(|report| report.get("port") == Some(&port));
             let field = |name| report.and_then(|report| report.get(name)).map(String::as_str);
-            let state = (field("flags"), field("master-link-status"));
+            // `master_down` is a peer's last opinion of a primary, which may long be replaced.
+            let flags = field("flags").map(|flags| flags.trim_end_matches(",master_down"));
+            let state = (flags, field("master-link-status"));
             let healthy =
                 matches!(state, (Some("master" | "sentinel"), _) | (Some("slave"), Some("ok")));
             wait::require(healthy, format!("{sentinel:?} sees {other:?} as {state:?}"))?;
