@@ -153,6 +153,16 @@ async fn a_cluster_fails_over_on_request_and_after_isolation() {
 }
 
 #[tokio::test]
+async fn a_cluster_fails_over_back_and_forth_with_no_pause() {
+    let cluster = RedisCluster::builder().replicas(1).start().await.unwrap();
+    let first = cluster.primary_of("key").await.unwrap();
+    for _ in 0..2 {
+        assert_ne!(cluster.failover("key").await.unwrap(), first);
+        assert_eq!(cluster.failover("key").await.unwrap(), first);
+    }
+}
+
+#[tokio::test]
 async fn other_shards_serve_while_one_is_frozen() {
     let cluster = RedisCluster::builder().direct().start().await.unwrap();
     let [frozen, other] = [cluster.primary_of("a").await, cluster.primary_of("b").await];

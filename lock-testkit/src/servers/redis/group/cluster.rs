@@ -1,6 +1,9 @@
 //! A Redis Cluster.
 
 use std::io;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
 
 use super::builder::Role;
 use super::cluster_view::{self, Member};
@@ -9,7 +12,9 @@ use super::{RedisGroupBuilder, RedisNode, node};
 use crate::servers::redis::URL_OPTIONS;
 use crate::servers::{port, wait};
 
-pub(super) const SLOTS: u16 = 16_384;
+const SLOTS: u16 = 16_384;
+/// Redis abandons a requested failover after this long.
+const MANUAL_FAILOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A throw-away cluster: three shards with no replicas, unless the builder says otherwise.
 ///
@@ -195,11 +200,19 @@ impl RedisCluster {
         let heir = self.replicas_of(key).await?.pop();
         let heir = heir.ok_or_else(|| io::Error::other("the shard has no available replica"))?;
         if old.is_available() {
-            // A replica that has not caught up would let the failover time out.
             self.settle().await?;
-            heir.run::<()>("CLUSTER FAILOVER").await?;
         }
+        // Peers withhold their votes soon after another failover, so a request can lapse.
+        let asked: Mutex<Option<Instant>> = Mutex::new(None);
         wait::until("a failover", || async {
+            let mut asked = asked.lock().await;
+            if old.is_available()
+                && asked.is_none_or(|at| at.elapsed() > MANUAL_FAILOVER_TIMEOUT)
+                && replication::check_is_primary(heir).await.is_err()
+            {
+                heir.run::<()>("CLUSTER FAILOVER").await?;
+                *asked = Some(Instant::now());
+            }
             let primary = self.agreed_owner(Self::slot_of(key)).await?;
             wait::require(primary != old, "no replica has been promoted").map(|()| primary)
         })
