@@ -1,0 +1,1 @@
+//! What the attribute expands to. Not public API.

@@ -1,0 +1,47 @@
+//! Lets a program choose its backend at run time, as an `Arc<dyn LockBackend>`.
+
+use std::sync::Arc;
+
+use super::{
+    Acquisition, BackendError, Capabilities, Claim, LockBackend, LockInfo, Notices, Release,
+    Renewal, Revocation, async_trait,
+};
+
+#[async_trait]
+impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
+    async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        B::acquire(self, claim).await
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
+        B::renew(self, claim).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        B::release(self, claim).await
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        B::capabilities(self)
+    }
+
+    fn notices(&self) -> Option<Notices> {
+        B::notices(self)
+    }
+
+    async fn patrol(&self) {
+        B::patrol(self).await;
+    }
+
+    async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
+        B::inspect(self, key).await
+    }
+
+    async fn keys(&self, prefix: &str) -> Result<Vec<String>, BackendError> {
+        B::keys(self, prefix).await
+    }
+
+    async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
+        B::revoke(self, key, how).await
+    }
+}

@@ -1,0 +1,67 @@
+//! A failure of the store.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+type Cause = Box<dyn Error + Send + Sync + 'static>;
+
+/// A failure of the store. It displays as its cause, which must name neither keys nor passwords.
+///
+/// The constructor tells the manager whether to try again, and whether to clean up.
+#[derive(Clone, Debug)]
+pub struct BackendError {
+    kind: Kind,
+    cause: Arc<dyn Error + Send + Sync + 'static>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Unknown,
+    Unavailable,
+    Refused,
+}
+
+impl BackendError {
+    /// The call may or may not have taken effect, as after a cut link. Safe for any failure.
+    pub fn new(cause: impl Into<Cause>) -> Self {
+        Self { kind: Kind::Unknown, cause: cause.into().into() }
+    }
+
+    /// The call had no effect, and may work in a moment, as when a connection is refused.
+    pub fn unavailable(cause: impl Into<Cause>) -> Self {
+        Self { kind: Kind::Unavailable, ..Self::new(cause) }
+    }
+
+    /// The call had no effect, and will fail again until someone acts, as with a wrong password.
+    pub fn refused(cause: impl Into<Cause>) -> Self {
+        Self { kind: Kind::Refused, ..Self::new(cause) }
+    }
+
+    /// Whether the same call may work in a moment.
+    pub fn is_transient(&self) -> bool {
+        self.kind != Kind::Refused
+    }
+
+    /// Whether the store may have carried out the call, or may yet do so.
+    pub fn may_have_applied(&self) -> bool {
+        self.kind == Kind::Unknown
+    }
+
+    /// The backend's own error, for downcasting.
+    pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+}
+
+impl fmt::Display for BackendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl Error for BackendError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.source()
+    }
+}

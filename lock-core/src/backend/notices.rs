@@ -1,0 +1,139 @@
+//! How a backend wakes waiters and alerts holders.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+
+use super::claim::OwnerToken;
+use crate::sync::Mutex;
+
+/// A queued claim's turn has come: it holds the key until its place would have expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handoff {
+    /// The claim that was served.
+    pub owner: OwnerToken,
+    /// The place that it had. A late notice about an earlier place is told apart by this.
+    pub ticket: u64,
+    /// The grant's fencing token.
+    pub fence: u64,
+}
+
+/// Carries news from one backend to the managers that use it. Clones share their listeners.
+///
+/// Notices may be lost, late or repeated: waiters also ask again on a timer.
+#[derive(Clone, Debug, Default)]
+pub struct Notices(Arc<Board>);
+
+#[derive(Debug, Default)]
+struct Board {
+    slots: Mutex<FxHashMap<OwnerToken, Slot>>,
+    doubts: watch::Sender<()>,
+}
+
+#[derive(Debug, Default)]
+struct Slot {
+    notice: Option<Notice>,
+    waker: Option<Waker>,
+}
+
+impl Slot {
+    fn fill(&mut self, notice: Notice) -> Option<Waker> {
+        self.notice = Some(notice);
+        self.waker.take()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notice {
+    Handoff(Handoff),
+    AskAgain,
+}
+
+impl Notices {
+    /// A board that nobody listens to yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets a waiter start without asking the store. Only for a grant that is as safe as the
+    /// answer to an `acquire` would be; otherwise [`nudge`](Self::nudge).
+    pub fn hand_off(&self, handoff: Handoff) {
+        self.post(handoff.owner, Notice::Handoff(handoff));
+    }
+
+    /// Makes one waiter ask the store again now.
+    pub fn nudge(&self, owner: OwnerToken) {
+        self.post(owner, Notice::AskAgain);
+    }
+
+    /// Makes every waiter ask again, as after a gap in which notices may have been lost.
+    pub fn nudge_all(&self) {
+        let wakers: Vec<Waker> = self
+            .0
+            .slots
+            .lock()
+            .values_mut()
+            .filter_map(|slot| slot.fill(Notice::AskAgain))
+            .collect();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Makes every holder check its lease now, because the store may have lost data.
+    pub fn doubt_leases(&self) {
+        self.0.doubts.send_replace(());
+    }
+
+    fn post(&self, owner: OwnerToken, notice: Notice) {
+        let waker = self.0.slots.lock().get_mut(&owner).and_then(|slot| slot.fill(notice));
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    pub(crate) fn doubts(&self) -> watch::Receiver<()> {
+        self.0.doubts.subscribe()
+    }
+
+    pub(crate) fn mailbox(&self, owner: OwnerToken) -> Mailbox<'_> {
+        self.0.slots.lock().insert(owner, Slot::default());
+        Mailbox { board: &self.0, owner }
+    }
+}
+
+/// One waiter's slot. It is opened before the first request, which a notice can overtake.
+pub(crate) struct Mailbox<'a> {
+    board: &'a Board,
+    owner: OwnerToken,
+}
+
+impl Mailbox<'_> {
+    pub(crate) async fn next(&self) -> Notice {
+        poll_fn(|context| {
+            let mut slots = self.board.slots.lock();
+            let slot = slots.entry(self.owner).or_default();
+            if let Some(notice) = slot.notice.take() {
+                return Poll::Ready(notice);
+            }
+            slot.waker = Some(context.waker().clone());
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+impl Drop for Mailbox<'_> {
+    fn drop(&mut self) {
+        const KEPT_WHEN_IDLE: usize = 1024;
+        let mut slots = self.board.slots.lock();
+        let slot = slots.remove(&self.owner);
+        if slots.is_empty() {
+            slots.shrink_to(KEPT_WHEN_IDLE);
+        }
+        // Dropping a waker can drop a task, and with it another mailbox.
+        drop(slots);
+        drop(slot);
+    }
+}

@@ -1,0 +1,70 @@
+//! Monotonic time, real or virtual, with arithmetic that saturates.
+
+use std::ops::{Add, Sub};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Nanoseconds from a process-wide epoch. Signed, because a paused clock can be behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(i64);
+
+impl Tick {
+    pub(crate) const LONG_AGO: Self = Self(i64::MIN);
+    pub(crate) const NEVER: Self = Self(i64::MAX);
+
+    pub(crate) fn round_down(self, step: Duration) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
+    }
+}
+
+impl Add<Duration> for Tick {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub for Tick {
+    type Output = Duration;
+
+    /// Zero when `earlier` is in fact later.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clock {
+    Real,
+    /// The clock of the current tokio runtime, which a test may pause.
+    Virtual,
+}
+
+impl Clock {
+    pub(crate) fn now(self) -> Tick {
+        let epoch = *EPOCH;
+        let now = match self {
+            Self::Real => Instant::now(),
+            Self::Virtual => tokio::time::Instant::now().into_std(),
+        };
+        match now.checked_duration_since(epoch) {
+            Some(since) => Tick(nanos(since)),
+            None => Tick(-nanos(epoch - now)),
+        }
+    }
+
+    pub(crate) async fn sleep_until(self, tick: Tick) {
+        if tick == Tick::NEVER {
+            // A paused runtime would jump to any finite timer, however far off.
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(tick - self.now()).await;
+    }
+}

@@ -1,0 +1,269 @@
+//! The state of one call's leases: which keys, until when, and whether they are lost.
+//!
+//! Everything here is a function of state and time. The watchdog and the caller do the I/O.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+
+use crate::backend::Claimant;
+use crate::clock::{Clock, Tick};
+use crate::error::{LockError, LossReason};
+use crate::meters::Meters;
+use crate::sync::Mutex;
+use crate::terms::Terms;
+use crate::timing;
+
+/// One key, as the store granted it.
+#[derive(Clone)]
+pub(crate) struct Grant {
+    pub(crate) claimant: Arc<Claimant>,
+    pub(crate) fence: u64,
+    pub(crate) valid_until: Tick,
+    /// An acquire under this token went unanswered, and may yet reach the store.
+    pub(crate) stray: bool,
+}
+
+pub(crate) type Grants = SmallVec<[Grant; 1]>;
+
+/// The end of a hold, and the key that caused it.
+#[derive(Clone)]
+pub(crate) struct Loss {
+    pub(crate) claimant: Arc<Claimant>,
+    pub(crate) reason: LossReason,
+}
+
+impl Loss {
+    pub(crate) fn into_error(self, finished: bool) -> LockError {
+        LockError::Lost { key: self.claimant.key.clone(), reason: self.reason, finished }
+    }
+}
+
+/// All the keys of one call. They are renewed together, and the loss of one is the loss of all.
+pub(crate) struct Hold {
+    pub(crate) terms: Terms,
+    pub(crate) clock: Clock,
+    state: Mutex<State>,
+    ended: Notify,
+}
+
+struct State {
+    /// In key order, and never empty.
+    grants: Grants,
+    /// The earliest `valid_until` among the grants.
+    valid_until: Tick,
+    renew_at: Tick,
+    /// When the caller got the keys. `NEVER` while it is still gathering them.
+    started: Tick,
+    /// Where the watchdog's schedule has this hold. `NEVER` when it is not there.
+    timer: Tick,
+    /// The reason, and the index of the grant. Once set, it never changes.
+    end: Option<(LossReason, u16)>,
+    renewing: bool,
+    tenants: u32,
+}
+
+/// What the last tenant must clear away.
+pub(crate) struct Remains {
+    pub(crate) grants: Grants,
+    pub(crate) started: Option<Tick>,
+    pub(crate) timer: Tick,
+    pub(crate) loss: Option<Loss>,
+}
+
+/// The keys to renew now.
+pub(crate) struct Round {
+    pub(crate) grants: Grants,
+    /// The length to ask for. A fixed lease is only checked, by a renewal too short to extend it.
+    pub(crate) ttl: Duration,
+}
+
+impl Hold {
+    pub(crate) fn new(terms: Terms, clock: Clock, grant: Grant, renew_at: Tick) -> Self {
+        let state = State {
+            valid_until: grant.valid_until,
+            grants: SmallVec::from_buf([grant]),
+            renew_at,
+            started: Tick::NEVER,
+            timer: Tick::NEVER,
+            end: None,
+            renewing: false,
+            tenants: 1,
+        };
+        Self { terms, clock, state: Mutex::new(state), ended: Notify::new() }
+    }
+
+    /// Keys must be added in ascending order.
+    pub(crate) fn add(&self, grant: Grant, renew_at: Tick) {
+        let mut state = self.state.lock();
+        state.valid_until = state.valid_until.min(grant.valid_until);
+        state.renew_at = state.renew_at.min(renew_at);
+        state.grants.push(grant);
+    }
+
+    /// Starts `min_hold`, `max_hold` and a fixed lease, unless the hold has ended.
+    pub(crate) fn start(&self, now: Tick) -> Result<(), Loss> {
+        let mut state = self.state.lock();
+        if state.end.is_some() || now >= state.valid_until {
+            drop(state);
+            return self.loss(now).map_or(Ok(()), Err);
+        }
+        state.started = now;
+        if !self.terms.renew {
+            state.renew_at = Tick::NEVER;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fence_of(&self, key: &str) -> Option<u64> {
+        let state = self.state.lock();
+        let index =
+            state.grants.binary_search_by(|grant| grant.claimant.key.as_str().cmp(key)).ok()?;
+        Some(state.grants[index].fence)
+    }
+
+    /// The time until the hold ends, if nothing renews it.
+    pub(crate) fn remaining(&self, now: Tick) -> Duration {
+        let state = self.state.lock();
+        if state.end.is_some() { Duration::ZERO } else { self.deadline(&state) - now }
+    }
+
+    /// Why the hold has ended, if it has. Whoever first sees the deadline pass ends it, so a
+    /// process that wakes from a freeze does not depend on the watchdog waking first.
+    pub(crate) fn loss(&self, now: Tick) -> Option<Loss> {
+        let state = self.state.lock();
+        if state.end.is_some() || now < self.deadline(&state) {
+            return state.loss();
+        }
+        let overheld = self.deadline(&state) < state.valid_until;
+        drop(state);
+        self.lose(if overheld { LossReason::MaxHold } else { LossReason::Expired }, 0);
+        self.state.lock().loss()
+    }
+
+    pub(crate) fn lose(&self, reason: LossReason, index: usize) {
+        let mut state = self.state.lock();
+        if state.end.is_some() {
+            return;
+        }
+        state.end = Some((reason, index as u16));
+        let started = state.started != Tick::NEVER;
+        drop(state);
+        self.ended.notify_waiters();
+        if started {
+            self.report(reason);
+        }
+    }
+
+    pub(crate) fn report(&self, reason: LossReason) {
+        tracing::error!(lock = self.terms.name, %reason, "lock lost");
+        Meters::of(self.terms.name).lost();
+    }
+
+    pub(crate) async fn ended(&self) -> Loss {
+        loop {
+            let ended = self.ended.notified();
+            if let Some(loss) = self.loss(self.clock.now()) {
+                return loss;
+            }
+            ended.await;
+        }
+    }
+
+    pub(crate) fn add_tenant(&self) {
+        self.state.lock().tenants += 1;
+    }
+
+    /// The last tenant to leave ends the hold and gets what remains.
+    pub(crate) fn remove_tenant(&self, now: Tick) -> Option<Remains> {
+        let loss = self.loss(now);
+        let mut state = self.state.lock();
+        state.tenants -= 1;
+        if state.tenants > 0 {
+            return None;
+        }
+        state.end.get_or_insert((LossReason::Released, 0));
+        let started = Some(state.started).filter(|&started| started != Tick::NEVER);
+        let remains = Remains { grants: state.grants.clone(), started, timer: state.timer, loss };
+        drop(state);
+        self.ended.notify_waiters();
+        Some(remains)
+    }
+
+    /// Works out when the watchdog must next look. Gives the old time and the new.
+    pub(crate) fn move_timer(&self) -> (Tick, Tick) {
+        let mut state = self.state.lock();
+        let next = match state.end {
+            Some(_) => Tick::NEVER,
+            None if state.renewing => self.deadline(&state),
+            None => self.deadline(&state).min(state.renew_at),
+        };
+        (std::mem::replace(&mut state.timer, next), next)
+    }
+
+    /// Makes a renewal due, after any that is under way.
+    pub(crate) fn doubt(&self) {
+        self.state.lock().renew_at = Tick::LONG_AGO;
+    }
+
+    /// Starts a round of renewal, if one is due.
+    pub(crate) fn begin_round(&self, now: Tick) -> Option<Round> {
+        let mut state = self.state.lock();
+        if state.end.is_some() || state.renewing || now < state.renew_at {
+            return None;
+        }
+        state.renewing = true;
+        state.renew_at = Tick::NEVER;
+        Some(self.round_of(&state))
+    }
+
+    /// A round outside the watchdog's schedule.
+    pub(crate) fn extra_round(&self) -> Round {
+        self.round_of(&self.state.lock())
+    }
+
+    /// Records renewals of the first keys, each confirmed until the given time. They come too
+    /// late if the deadline has passed: the body may have been told already.
+    pub(crate) fn extend(&self, confirmed: impl IntoIterator<Item = Tick>, now: Tick) {
+        if self.loss(now).is_some() {
+            return;
+        }
+        let mut state = self.state.lock();
+        for (grant, until) in state.grants.iter_mut().zip(confirmed) {
+            grant.valid_until = grant.valid_until.max(until);
+        }
+        state.valid_until = state.grants.iter().map(|grant| grant.valid_until).min().unwrap_or(now);
+    }
+
+    /// Ends the round that `begin_round` started. `sent` is its earliest confirmed request.
+    pub(crate) fn end_round(&self, sent: Tick) {
+        let mut state = self.state.lock();
+        state.renewing = false;
+        if !self.is_fixed(&state) {
+            state.renew_at = state.renew_at.min(timing::renew_at(sent, self.terms.ttl));
+        }
+    }
+
+    fn round_of(&self, state: &State) -> Round {
+        let ttl = if self.is_fixed(state) { Duration::from_millis(1) } else { self.terms.ttl };
+        Round { grants: state.grants.clone(), ttl }
+    }
+
+    /// A fixed lease is still renewed while its call waits for further keys.
+    fn is_fixed(&self, state: &State) -> bool {
+        !self.terms.renew && state.started != Tick::NEVER
+    }
+
+    fn deadline(&self, state: &State) -> Tick {
+        state.valid_until.min(state.started + self.terms.max_hold)
+    }
+}
+
+impl State {
+    fn loss(&self) -> Option<Loss> {
+        let (reason, index) = self.end?;
+        Some(Loss { claimant: Arc::clone(&self.grants[usize::from(index)].claimant), reason })
+    }
+}

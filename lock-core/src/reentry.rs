@@ -1,0 +1,186 @@
+//! Re-entry by async call chain.
+//!
+//! While a locked body is being polled, its frame is on a thread-local stack. A call that is
+//! first polled during that time is nested in it. Siblings and other tasks never see the frame.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task;
+
+use crate::backend::Mode;
+use crate::engine::Engine;
+use crate::error::LockError;
+use crate::tenancy::Tenancy;
+
+/// A shared call takes one of a turnstile's permits, and any other call takes them all.
+const ALL: u32 = u32::MAX >> 3;
+
+thread_local! {
+    /// The task id sets apart tasks of a `LocalSet` that runs inside a body.
+    static CHAIN: RefCell<Vec<(Option<task::Id>, Frame)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// What one running call holds.
+#[derive(Default)]
+pub(crate) struct Frame {
+    /// The keys that this call took from the store.
+    pub(crate) own: Option<Tenancy>,
+    /// Boxed, since most calls neither re-enter nor are re-entered.
+    nesting: Option<Box<Nesting>>,
+}
+
+#[derive(Default)]
+struct Nesting {
+    /// The keys that this call re-entered, in key order.
+    reentered: Vec<(Arc<Turn>, Tenancy)>,
+    /// Where the calls nested directly in this one take turns, by key.
+    turnstiles: HashMap<String, Arc<Semaphore>>,
+}
+
+/// A nested call's right to run.
+struct Turn {
+    key: String,
+    mode: Mode,
+    turnstile: Arc<Semaphore>,
+    /// The enclosing call's own turn. A nested future that outlives that call keeps it.
+    above: Option<Arc<Turn>>,
+    permits: Vec<OwnedSemaphorePermit>,
+}
+
+/// A key that an enclosing call holds, before the nested call has had its turn.
+pub(crate) struct Reentry {
+    turn: Turn,
+    tenancy: Tenancy,
+}
+
+impl Reentry {
+    pub(crate) fn key(&self) -> &str {
+        &self.turn.key
+    }
+
+    pub(crate) fn fence(&self) -> u64 {
+        self.tenancy.hold.fence_of(self.key()).unwrap_or_default()
+    }
+
+    /// Waits until the calls that run beside this one allow it.
+    pub(crate) async fn take_turn(&mut self) {
+        let turn = &mut self.turn;
+        let shared = turn.mode == Mode::Shared;
+        let mut wanted = vec![(Arc::clone(&turn.turnstile), if shared { 1 } else { ALL })];
+        // A writer inside a reader must also see off the readers beside that one.
+        let mut above = turn.above.as_deref().filter(|_| !shared);
+        while let Some(reader) = above.filter(|turn| turn.mode == Mode::Shared) {
+            wanted.push((Arc::clone(&reader.turnstile), ALL - 1));
+            above = reader.above.as_deref();
+        }
+        for (turnstile, count) in wanted {
+            // A turnstile is never closed.
+            turn.permits.extend(turnstile.acquire_many_owned(count).await.ok());
+        }
+    }
+}
+
+impl Frame {
+    /// Keys must be added in ascending order.
+    pub(crate) fn add(&mut self, reentry: Reentry) {
+        self.nesting
+            .get_or_insert_default()
+            .reentered
+            .push((Arc::new(reentry.turn), reentry.tenancy));
+    }
+
+    pub(crate) fn tenancies(&self) -> impl Iterator<Item = &Tenancy> {
+        let reentered = self.nesting.iter().flat_map(|nesting| &nesting.reentered);
+        self.own.iter().chain(reentered.map(|(_, tenancy)| tenancy))
+    }
+
+    pub(crate) fn tenancies_mut(&mut self) -> impl Iterator<Item = &mut Tenancy> {
+        let reentered = self.nesting.iter_mut().flat_map(|nesting| &mut nesting.reentered);
+        self.own.iter_mut().chain(reentered.map(|(_, tenancy)| tenancy))
+    }
+
+    /// Runs `poll` with this frame on the chain.
+    pub(crate) fn enclose<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        struct Restore<'a>(&'a mut Frame);
+
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                if let Some((_, frame)) = CHAIN.with_borrow_mut(Vec::pop) {
+                    *self.0 = frame;
+                }
+            }
+        }
+
+        CHAIN.with_borrow_mut(|chain| chain.push((task::try_id(), std::mem::take(self))));
+        let _restore = Restore(self);
+        poll()
+    }
+
+    fn belongs_to(&self, engine: &Arc<Engine>) -> bool {
+        self.tenancies().next().is_some_and(|tenancy| Arc::ptr_eq(&tenancy.engine, engine))
+    }
+
+    fn holder_of(&self, key: &str) -> Option<(&Tenancy, Option<&Arc<Turn>>)> {
+        if let Some(own) = self.own.as_ref().filter(|own| own.hold.fence_of(key).is_some()) {
+            return Some((own, None));
+        }
+        let reentered = &self.nesting.as_ref()?.reentered;
+        let (turn, tenancy) =
+            &reentered[reentered.binary_search_by(|(turn, _)| turn.key.as_str().cmp(key)).ok()?];
+        Some((tenancy, Some(turn)))
+    }
+
+    fn reenter(&mut self, key: &str, wanted: Mode) -> Option<Result<Reentry, LockError>> {
+        let (tenancy, above) = self.holder_of(key)?;
+        let held = tenancy.hold.terms.mode;
+        if wanted == Mode::Observer || (held != Mode::Exclusive && held != wanted) {
+            return Some(Err(LockError::Deadlock { key: key.to_owned(), held, wanted }));
+        }
+        let (tenancy, above) = (tenancy.share(), above.cloned());
+        let turnstiles = &mut self.nesting.get_or_insert_default().turnstiles;
+        let turnstile = turnstiles
+            .entry(key.to_owned())
+            .or_insert_with(|| Arc::new(Semaphore::new(ALL as usize)));
+        let turn = Turn {
+            key: key.to_owned(),
+            mode: wanted,
+            turnstile: Arc::clone(turnstile),
+            above,
+            permits: Vec::new(),
+        };
+        Some(Ok(Reentry { turn, tenancy }))
+    }
+}
+
+/// Visits the enclosing calls on `engine`, innermost first.
+fn with_enclosing<T>(
+    engine: &Arc<Engine>,
+    visit: impl FnOnce(&mut dyn Iterator<Item = &mut Frame>) -> T,
+) -> T {
+    CHAIN.with_borrow_mut(|chain| {
+        let frames = chain.iter_mut().rev();
+        let ours =
+            frames.filter(|(task, frame)| *task == task::try_id() && frame.belongs_to(engine));
+        visit(&mut ours.map(|(_, frame)| frame))
+    })
+}
+
+/// How many enclosing calls took keys from `engine`'s store. `None` when the caller is not nested.
+pub(crate) fn enclosing_holds(engine: &Arc<Engine>) -> Option<usize> {
+    with_enclosing(engine, |frames| {
+        frames.map(|frame| usize::from(frame.own.is_some())).reduce(|a, b| a + b)
+    })
+}
+
+/// Re-enters `key`, if an enclosing call holds it.
+pub(crate) fn reenter(
+    engine: &Arc<Engine>,
+    key: &str,
+    mode: Mode,
+) -> Result<Option<Reentry>, LockError> {
+    with_enclosing(engine, |frames| frames.filter_map(|frame| frame.reenter(key, mode)).next())
+        .transpose()
+}

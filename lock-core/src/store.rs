@@ -1,0 +1,73 @@
+//! The backend, with a deadline on every call.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::backend::{
+    Acquisition, BackendError, Capabilities, Claim, Claimant, LockBackend, Notices, Release,
+    Renewal,
+};
+use crate::clock::{Clock, Tick};
+
+pub(crate) struct Store {
+    pub(crate) backend: Box<dyn LockBackend>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) notices: Notices,
+    pub(crate) clock: Clock,
+    /// How long the store may keep failing before a caller is told.
+    pub(crate) timeout: Duration,
+    /// How long one attempt may take: half of `timeout`, which leaves room for a new connection.
+    pub(crate) patience: Duration,
+}
+
+impl Store {
+    pub(crate) fn new(backend: Box<dyn LockBackend>, timeout: Duration) -> Self {
+        let capabilities = backend.capabilities();
+        Self {
+            notices: backend.notices().unwrap_or_default(),
+            clock: if capabilities.virtual_time { Clock::Virtual } else { Clock::Real },
+            backend,
+            capabilities,
+            timeout,
+            patience: timeout / 2,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Tick {
+        self.clock.now()
+    }
+
+    pub(crate) fn claim(&self, claimant: Arc<Claimant>, ttl: Duration) -> Claim {
+        Claim { claimant, ttl, min_hold: Duration::ZERO, place: None, patience: self.patience }
+    }
+
+    pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        within(claim.patience, self.backend.acquire(claim)).await
+    }
+
+    pub(crate) async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
+        within(claim.patience, self.backend.renew(claim)).await
+    }
+
+    pub(crate) async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        within(claim.patience, self.backend.release(claim)).await
+    }
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    mut call: BoxFuture<'_, Result<T, BackendError>>,
+) -> Result<T, BackendError> {
+    // A timer costs more than a whole call to an in-process store.
+    if let Poll::Ready(answer) = poll_fn(|context| Poll::Ready(call.poll_unpin(context))).await {
+        return answer;
+    }
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+        Err(BackendError::new(format!("the store did not answer within {limit:.1?}")))
+    })
+}

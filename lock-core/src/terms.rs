@@ -1,0 +1,78 @@
+//! What a caller asks for, and the limits on it.
+
+use std::time::Duration;
+
+use crate::backend::{Capabilities, Mode};
+use crate::error::LockError;
+
+pub(crate) const MAX_KEYS: usize = 1000;
+const MAX_KEY_BYTES: usize = 2048;
+const MAX_LABEL_BYTES: usize = 1024;
+const MAX_PERMITS: u32 = 100_000;
+const MIN_TTL: Duration = Duration::from_millis(50);
+const MAX_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// The options that shape a lease.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    /// Stands for the key in logs and metrics, since keys are many and may hold secrets.
+    pub(crate) name: &'static str,
+    pub(crate) mode: Mode,
+    pub(crate) ttl: Duration,
+    pub(crate) renew: bool,
+    pub(crate) min_hold: Duration,
+    pub(crate) max_hold: Duration,
+}
+
+impl Terms {
+    pub(crate) fn new(ttl: Duration) -> Self {
+        Self {
+            name: "unnamed",
+            mode: Mode::Exclusive,
+            ttl,
+            renew: true,
+            min_hold: Duration::ZERO,
+            max_hold: Duration::MAX,
+        }
+    }
+
+    pub(crate) fn check(
+        &self,
+        keys: &[String],
+        label: Option<&str>,
+        backend: &Capabilities,
+    ) -> Result<(), LockError> {
+        keys.iter().try_for_each(|key| check_key(key))?;
+        let lacks = |feature: &str| format!("this backend does not support {feature}");
+        let reason = match self.mode {
+            _ if keys.len() > MAX_KEYS => format!("one call takes at most {MAX_KEYS} keys"),
+            _ if !(MIN_TTL..=MAX_TTL).contains(&self.ttl) => {
+                format!("ttl must be from 50 ms to 30 days, not {:?}", self.ttl)
+            }
+            _ if self.min_hold > MAX_TTL => {
+                format!("min_hold must be at most 30 days, not {:?}", self.min_hold)
+            }
+            _ if self.max_hold.is_zero() => "max_hold must be above zero".to_owned(),
+            _ if label.is_some_and(|label| label.len() > MAX_LABEL_BYTES) => {
+                format!("a label takes at most {MAX_LABEL_BYTES} bytes")
+            }
+            Mode::Permits(permits) if !(1..=MAX_PERMITS).contains(&permits) => {
+                format!("permits must be from 1 to {MAX_PERMITS}, not {permits}")
+            }
+            Mode::Permits(_) if !backend.permits => lacks("permits"),
+            Mode::Shared if !backend.shared => lacks("shared locks"),
+            Mode::Observer if !backend.queue => lacks("wait_free"),
+            _ if !self.min_hold.is_zero() && !backend.min_hold => lacks("min_hold"),
+            _ => return Ok(()),
+        };
+        Err(LockError::invalid(keys.first().map_or("", String::as_str), reason))
+    }
+}
+
+pub(crate) fn check_key(key: &str) -> Result<(), LockError> {
+    if (1..=MAX_KEY_BYTES).contains(&key.len()) {
+        return Ok(());
+    }
+    let reason = format!("a key takes 1 to {MAX_KEY_BYTES} bytes, not {}", key.len());
+    Err(LockError::invalid(key, reason))
+}

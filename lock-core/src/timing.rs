@@ -1,0 +1,119 @@
+//! Every timing rule, as constants and pure functions.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+use crate::clock::Tick;
+
+/// How long a place in a queue lasts, and so the most that dead waiters can delay live ones.
+pub(crate) const PLACE: Duration = Duration::from_secs(3);
+
+/// How often a waiter renews its place, which is also when it notices a lost wake-up.
+pub(crate) const PLACE_REFRESH: Duration = Duration::from_secs(1);
+
+/// A handed-over lock starts on its place's expiry only if this much of it is left.
+pub(crate) const LEAST_INHERITED: Duration = Duration::from_millis(1500);
+
+/// How soon a handed-over lock is raised to its full `ttl`. Shorter holds never need the call.
+pub(crate) const RAISE_INHERITED: Duration = Duration::from_millis(20);
+
+/// How often a backend may check on its servers while locks are held.
+pub(crate) const PATROL: Duration = Duration::from_millis(500);
+
+/// The pauses between repeated releases that chase an acquire which may still be on its way.
+pub(crate) const SWEEPS: [Duration; 5] = [
+    Duration::from_millis(25),
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_millis(1500),
+    Duration::from_secs(4),
+];
+
+/// How long a call that has already failed waits for its own clean-up.
+pub(crate) const CLEAN_UP_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+/// How long an exiting thread waits for the releases of guards that it dropped.
+pub(crate) const FLUSH_AT_EXIT: Duration = Duration::from_secs(1);
+
+/// Until when a lease may be trusted. The margin is 1% for clock drift, and up to 100 ms in
+/// which to wake and drop the body before the store lets anyone else in.
+pub(crate) fn valid_until(sent: Tick, lease: Duration) -> Tick {
+    sent + (lease - lease / 100 - (lease / 10).min(Duration::from_millis(100)))
+}
+
+/// A third of the way through the lease, moved back to a grid so that neighbours share a batch.
+pub(crate) fn renew_at(sent: Tick, ttl: Duration) -> Tick {
+    (sent + ttl / 3).round_down((ttl / 12).min(Duration::from_millis(16)))
+}
+
+/// A grant that took longer than this to arrive is asked for again before the body starts.
+pub(crate) fn stale_after(ttl: Duration) -> Duration {
+    (ttl / 3).min(Duration::from_secs(1))
+}
+
+/// How long one renewal may take and still leave time to try a new connection.
+pub(crate) fn renewal_patience(ttl: Duration, usual: Duration) -> Duration {
+    (ttl / 4).max(Duration::from_millis(100)).min(usual)
+}
+
+/// Retries crowd together as a lease runs out, so that an outage which ends in time is survived.
+pub(crate) fn longest_renewal_pause(lease_left: Duration) -> Duration {
+    (lease_left / 4).max(Duration::from_millis(5))
+}
+
+/// Jittered pauses that double from 5 ms, and never run out.
+#[derive(Debug)]
+pub(crate) struct Pauses(backon::ExponentialBackoff);
+
+impl Pauses {
+    /// For a caller who waits on the answer. Jitter makes the longest pause 400 ms.
+    pub(crate) fn brisk() -> Self {
+        Self::up_to(Duration::from_millis(200))
+    }
+
+    /// For background work. Jitter makes the longest pause 1 s.
+    pub(crate) fn patient() -> Self {
+        Self::up_to(Duration::from_millis(500))
+    }
+
+    fn up_to(longest: Duration) -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(5))
+            .with_max_delay(longest)
+            .with_jitter()
+            .without_max_times();
+        Self(pauses.build())
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        self.0.next().unwrap_or(PLACE_REFRESH)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+    use crate::clock::Clock;
+
+    #[test]
+    fn every_ttl_is_renewed_well_inside_a_validity_that_ends_before_the_stores() {
+        let mut random = StdRng::seed_from_u64(1);
+        let sent = Clock::Real.now();
+        for _ in 0..10_000 {
+            let ttl = Duration::from_secs_f64(0.05 * 2_f64.powf(random.random_range(0.0..25.6)));
+            assert!(renew_at(sent, ttl) >= sent + ttl / 5, "{ttl:?}");
+            assert!(renew_at(sent, ttl) + ttl / 2 < valid_until(sent, ttl), "{ttl:?}");
+            assert!(valid_until(sent, ttl) + ttl / 100 < sent + ttl, "{ttl:?}");
+        }
+    }
+
+    #[test]
+    fn the_longest_wait_saturates() {
+        assert!(
+            Clock::Real.now() + Duration::MAX > Clock::Real.now() + Duration::from_secs(1 << 32)
+        );
+    }
+}
