@@ -1,10 +1,16 @@
 //! Test tools for distributed locks.
 
+pub mod conformance;
+
+mod faults;
+mod memory;
 #[cfg(feature = "proxy")]
 mod proxy;
 #[cfg(any(feature = "redis-local", feature = "postgres-local"))]
 mod servers;
 
+pub use faults::{Call, Fault};
+pub use memory::{MemoryBackend, Rival};
 #[cfg(feature = "proxy")]
 pub use proxy::{Proxy, ProxyStats};
 #[cfg(all(feature = "tls", any(feature = "redis-local", feature = "postgres-local")))]

@@ -115,6 +115,11 @@ impl KeyState {
         self.holders.iter().map(|Holder(entry)| entry)
     }
 
+    /// One owner's entry among the holders. It may have expired already.
+    pub fn holder(&self, owner: OwnerToken) -> Option<&Entry> {
+        self.holders.get(owner).map(|Holder(entry)| entry)
+    }
+
     /// The waiters, in arrival order. Some may have expired already.
     pub fn waiters(&self) -> impl Iterator<Item = &Entry> {
         self.waiters.iter().map(|Waiter(entry)| entry)

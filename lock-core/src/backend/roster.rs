@@ -71,6 +71,14 @@ impl<T: Ranked> Roster<T> {
         }
     }
 
+    pub(super) fn get(&self, owner: OwnerToken) -> Option<&T> {
+        match self {
+            Self::Empty => None,
+            Self::One(only) => Some(only).filter(|only| only.owner() == owner),
+            Self::Many(many) => many.entries.get(&owner),
+        }
+    }
+
     pub(super) fn first(&self) -> Option<&T> {
         self.iter().next()
     }
