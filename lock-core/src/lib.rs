@@ -36,6 +36,7 @@ pub use campaign::Campaign;
 pub use error::{LockError, LossReason};
 pub use guard::LockGuard;
 pub use lease::{Lease, ManyKeys, OneKey};
+pub use lock_macros::distributed_lock;
 pub use manager::{LockManager, LockManagerBuilder};
 pub use request::LockRequest;
 pub use resolve::RuntimeInstall;

@@ -185,7 +185,7 @@ impl Expansion<'_> {
         let Some(condition) = &self.plan.when else { return enter };
         let peeked = self.peek(condition);
         let core = &self.core;
-        code!(if { #peeked #condition } #enter else { #core::__private::Section::unlocked() })
+        code!(if { #peeked #condition } #enter else { #core::Section::unlocked() })
     }
 
     fn handle_error(&self) -> TokenStream {

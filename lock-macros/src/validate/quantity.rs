@@ -86,6 +86,7 @@ fn within_limits(option: &str, duration: Duration) -> Result<Duration, String> {
         "ttl" if !(MIN_TTL..=MAX_TTL).contains(&duration) => {
             Err("`ttl` must be from 50 ms to 30 days; a bare number counts seconds".into())
         }
+        "min_hold" if duration > MAX_TTL => Err("`min_hold` must be at most 30 days".into()),
         "max_hold" if duration.is_zero() => {
             Err("`max_hold` must be above zero; leave it out for no limit".into())
         }
