@@ -1,0 +1,39 @@
+use lock_core as core_path;
+
+use crate::with_store;
+
+#[path = "../edition2021/src/twins.rs"]
+#[allow(unreachable_pub)]
+mod twins;
+
+/// Checks the locked function against its twin, and returns the order that they share.
+fn shared_order([plain, locked]: [Vec<(&'static str, bool)>; 2]) -> Vec<&'static str> {
+    let order: Vec<_> = plain.iter().map(|(name, _)| *name).collect();
+    let under_the_lock: Vec<_> = order.iter().map(|name| (*name, true)).collect();
+    assert_eq!(locked, under_the_lock);
+    order
+}
+
+#[tokio::test(start_paused = true)]
+async fn values_drop_as_in_a_plain_twin_and_before_the_release() {
+    with_store(async |store| {
+        let is_locked = || store.is_locked("twin:7");
+        let old = shared_order(lock_macros_edition2021::drop_orders(&is_locked, false).await);
+        let new = shared_order(twins::drop_orders(&is_locked, false).await);
+        assert_eq!(old[..4], ["replaced", "local", "temporary", "replacement"]);
+        assert_eq!(new[..4], ["replaced", "temporary", "local", "replacement"]);
+        assert!(!is_locked());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_call_drops_them_the_same_way() {
+    with_store(async |store| {
+        let is_locked = || store.is_locked("twin:7");
+        let old = shared_order(lock_macros_edition2021::drop_orders(&is_locked, true).await);
+        let new = shared_order(twins::drop_orders(&is_locked, true).await);
+        assert_eq!((old.len(), new.len()), (12, 12));
+    })
+    .await;
+}

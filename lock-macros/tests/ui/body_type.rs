@@ -1,0 +1,10 @@
+use lock_core::{LockError, distributed_lock};
+
+#[distributed_lock(key = "order:{id}")]
+async fn ship(id: u64) -> Result<u64, LockError> {
+    id
+}
+
+fn main() {
+    let _ = ship;
+}

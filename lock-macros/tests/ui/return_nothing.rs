@@ -1,0 +1,10 @@
+use lock_core::distributed_lock;
+
+#[distributed_lock(key = "order:{id}")]
+async fn ship(id: u64) {
+    println!("{id}");
+}
+
+fn main() {
+    let _ = ship;
+}

@@ -1,0 +1,10 @@
+use lock_core::{LockError, distributed_lock};
+
+#[distributed_lock(key = "order:{id}", shared, permits = 2)]
+async fn ship(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+fn main() {
+    let _ = ship;
+}
