@@ -1,6 +1,11 @@
-use lock_core as core_path;
+use std::cell::Cell;
+use std::future::pending;
+use std::time::Duration;
 
-use crate::with_store;
+use lock_core::{self as core_path, Lease, distributed_lock};
+use tokio::time::timeout;
+
+use crate::{Locked, with_store};
 
 #[path = "../edition2021/src/twins.rs"]
 #[allow(unreachable_pub)]
@@ -34,6 +39,29 @@ async fn a_cancelled_call_drops_them_the_same_way() {
         let old = shared_order(lock_macros_edition2021::drop_orders(&is_locked, true).await);
         let new = shared_order(twins::drop_orders(&is_locked, true).await);
         assert_eq!((old.len(), new.len()), (12, 12));
+    })
+    .await;
+}
+
+/// The store hears of a cancelled call's release only later, so this asks the lease instead.
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_body_is_dropped_while_its_lease_holds() {
+    struct Witness<'a>(Lease, &'a Cell<Option<bool>>);
+    impl Drop for Witness<'_> {
+        fn drop(&mut self) {
+            self.1.set(Some(self.0.is_held()));
+        }
+    }
+    #[distributed_lock(key = "k", lease = lease)]
+    async fn hang(was_held: &Cell<Option<bool>>) -> Locked {
+        let _witness = Witness(lease, was_held);
+        pending().await
+    }
+
+    with_store(async |_| {
+        let was_held = Cell::new(None);
+        timeout(Duration::from_secs(1), hang(&was_held)).await.unwrap_err();
+        assert_eq!(was_held.get(), Some(true));
     })
     .await;
 }
