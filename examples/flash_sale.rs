@@ -1,0 +1,3 @@
+//! A flash sale.
+
+fn main() {}

@@ -1,0 +1,216 @@
+//! The [`LockBackend`] calls, each routed to its server and sent on when that server says so.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join_all, try_join_all};
+use lock_core::backend::{
+    Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
+};
+use lock_core::{BackendError, LockBackend, LockInfo, Mode};
+
+use crate::context::Context;
+use crate::failure::{Failure, Remedy};
+use crate::node::{Node, PATIENCE};
+use crate::op::{Action, Answer, Delivery, Op};
+use crate::snapshot;
+use crate::topology::Topology;
+
+/// More redirects than any one call needs. Past it the manager retries, after a pause.
+const MOST_HOPS: usize = 6;
+
+/// Short enough to replace a half-open connection well within the restart grace.
+const PATROL_PATIENCE: Duration = Duration::from_millis(750);
+
+/// Locks in Redis or Valkey. Clones share their connections.
+///
+/// Each tokio runtime that uses it gets one connection to each server, and a second once a call
+/// has had to wait. Concurrent calls share script invocations.
+#[derive(Clone)]
+pub struct RedisBackend {
+    context: Arc<Context>,
+    topology: Arc<Topology>,
+}
+
+impl RedisBackend {
+    pub(crate) fn new(context: Arc<Context>, topology: Topology) -> Self {
+        Self { context, topology: Arc::new(topology) }
+    }
+
+    /// One dead shard does not keep a service from starting.
+    pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
+        let primaries = self.topology.primaries(true).await?;
+        let checks = join_all(primaries.iter().map(|node| node.check(PATIENCE))).await;
+        if checks.iter().all(Result::is_err) {
+            checks.into_iter().collect::<Result<(), _>>()?;
+        }
+        let mut grace = Duration::ZERO;
+        for node in &primaries {
+            let health = node.health.lock();
+            health.eviction(&node.name, &self.context.safety).map_or(Ok(()), Err)?;
+            grace = grace.max(health.grace_left(Instant::now()));
+        }
+        if !grace.is_zero() {
+            tokio::time::sleep(grace).await;
+        }
+        Ok(())
+    }
+
+    /// Repeats a call only after an answer which shows that it had no effect.
+    async fn call(&self, mut action: Action, claim: &Claim) -> Result<Answer, BackendError> {
+        let slot = self.context.layout.slot(claim.key());
+        let mut node = self.topology.node_for(slot).await?;
+        let mut delivery = Delivery::Batched;
+        let mut hops = 0;
+        loop {
+            hops += 1;
+            let Failure { remedy, error } = match node
+                .send(Op { action, claim: claim.clone(), slot, delivery })
+                .await
+            {
+                Ok(Answer::InGroup) if action == Action::Renew => {
+                    action = Action::RenewInGroup;
+                    continue;
+                }
+                Ok(answer) if action != Action::ReleaseBare || answer == Answer::Done => {
+                    return Ok(answer);
+                }
+                Ok(_) => {
+                    return Err(BackendError::unavailable("the lock's cluster slot is migrating"));
+                }
+                Err(failure) => failure,
+            };
+            match remedy {
+                _ if hops >= MOST_HOPS => return Err(error),
+                Remedy::Moved(to) => {
+                    (node, delivery) =
+                        (self.topology.redirect(&node, &to, Some(slot))?, Delivery::Alone)
+                }
+                // The answer to a batch may be about another of its keys.
+                Remedy::Ask(_) | Remedy::Migrating | Remedy::SendAlone
+                    if delivery == Delivery::Batched =>
+                {
+                    delivery = Delivery::Alone;
+                }
+                Remedy::Ask(_) | Remedy::Migrating
+                    if action == Action::Release && claim.min_hold().is_zero() =>
+                {
+                    action = Action::ReleaseBare;
+                }
+                Remedy::Ask(to) => {
+                    (node, delivery) = (self.topology.redirect(&node, &to, None)?, Delivery::Asking)
+                }
+                Remedy::SplitBySlot => self.context.sharded.store(true, Ordering::Relaxed),
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// A call that the manager does not retry, so a stale connection is replaced first.
+    async fn administer(&self, action: Action, key: &str) -> Result<Answer, BackendError> {
+        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO);
+        match self.call(Action::Inspect, &claim).await {
+            Ok(snapshot) if action == Action::Inspect => Ok(snapshot),
+            Err(error) if !error.is_transient() => Err(error),
+            _ => self.call(action, &claim).await,
+        }
+    }
+
+    async fn scan(&self, node: &Node, pattern: &str) -> Result<Vec<String>, Failure> {
+        let (mut keys, mut cursor) = (Vec::new(), 0_u64);
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
+            let (next, names): (u64, Vec<Vec<u8>>) = node.query(&scan).await?;
+            keys.extend(
+                names.iter().filter_map(|name| self.context.layout.key_of(name)).map(str::to_owned),
+            );
+            if next == 0 {
+                return Ok(keys);
+            }
+            cursor = next;
+        }
+    }
+}
+
+fn unexpected() -> BackendError {
+    BackendError::new("a lock script gave an answer that does not fit the call")
+}
+
+#[async_trait]
+impl LockBackend for RedisBackend {
+    async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        match self.call(Action::Acquire, claim).await? {
+            Answer::Granted { fence } => Ok(Acquisition::Granted { fence }),
+            Answer::Queued { ticket, notified } => Ok(Acquisition::Queued { ticket, notified }),
+            Answer::Busy => Ok(Acquisition::Busy),
+            Answer::Vacant => Ok(Acquisition::Vacant),
+            Answer::PermitsDiffer { in_use } => Ok(Acquisition::PermitsDiffer { in_use }),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
+        match self.call(Action::Renew, claim).await? {
+            Answer::Done => Ok(Renewal::Renewed),
+            Answer::NotHeld => Ok(Renewal::NotHeld),
+            Answer::Revoked => Ok(Renewal::Revoked),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        match self.call(Action::Release, claim).await? {
+            Answer::Done => Ok(Release::Released),
+            Answer::NotHeld => Ok(Release::NotHeld),
+            Answer::Revoked => Ok(Release::Revoked),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::FULL;
+        capabilities.patrol = true;
+        capabilities
+    }
+
+    fn notices(&self) -> Option<Notices> {
+        Some(self.context.notices.clone())
+    }
+
+    async fn patrol(&self) {
+        let primaries = self.topology.primaries(false).await.unwrap_or_default();
+        join_all(primaries.iter().map(|node| node.check(PATROL_PATIENCE))).await;
+    }
+
+    async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
+        match self.administer(Action::Inspect, key).await? {
+            Answer::Snapshot(reply) => snapshot::read(key, *reply),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn keys(&self, prefix: &str) -> Result<Vec<String>, BackendError> {
+        let (primaries, pattern) =
+            (self.topology.primaries(true).await?, self.context.layout.pattern(prefix));
+        Ok(try_join_all(primaries.iter().map(|node| self.scan(node, &pattern))).await?.concat())
+    }
+
+    async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
+        match self.administer(Action::Revoke(how), key).await? {
+            Answer::Count(holders) => Ok(holders),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+impl fmt::Debug for RedisBackend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBackend")
+            .field("prefix", &self.context.layout.prefix())
+            .field("safety", &self.context.safety)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+//! Settings for a [`RedisBackend`].
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lock_core::BackendError;
+
+use crate::address::{RedisTarget, Target};
+use crate::backend::RedisBackend;
+use crate::context::Context;
+use crate::layout::Layout;
+use crate::topology::Topology;
+
+/// Sets up a [`RedisBackend`]. A setting made here overrides the same one in the URL.
+#[must_use]
+pub struct RedisBackendBuilder {
+    target: Result<Target, BackendError>,
+    prefix: String,
+}
+
+impl RedisBackend {
+    /// Connects with the default settings.
+    ///
+    /// # Errors
+    /// As for [`RedisBackendBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// It changes nothing in Redis.
+    pub async fn connect(target: impl Into<RedisTarget>) -> Result<Self, BackendError> {
+        Self::builder(target).connect().await
+    }
+
+    /// Starts from a URL, a [`redis::Client`] or a [`deadpool_redis::Config`].
+    pub fn builder(target: impl Into<RedisTarget>) -> RedisBackendBuilder {
+        RedisBackendBuilder { target: target.into().into_inner(), prefix: "lock:".to_owned() }
+    }
+}
+
+impl RedisBackendBuilder {
+    /// Goes before every key. `lock:` unless set. With `""`, locks exclude plain `SET NX` clients.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// How long a new server or primary grants nothing, so that holders whose locks it lacks can
+    /// find out and stop. 2 s unless set; zero suits test servers.
+    pub fn restart_grace(self, grace: Duration) -> Self {
+        self.with(|target| target.safety.restart_grace = grace)
+    }
+
+    /// How many replicas must confirm each grant and renewal. Unless set, it is enough for a
+    /// majority of the shard. Zero switches confirmation off, so a failover can lose a lock.
+    pub fn min_replicas(self, replicas: usize) -> Self {
+        self.with(|target| target.safety.min_replicas = Some(replicas))
+    }
+
+    /// Accepts a server that may evict keys, and so may let a second holder in when it is full.
+    pub fn allow_eviction(self, allow: bool) -> Self {
+        self.with(|target| target.safety.allow_eviction = allow)
+    }
+
+    /// Trusts this authority, in PEM form, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
+        self.with(|target| target.tls.ca = Some(pem.into()))
+    }
+
+    /// Presents this client certificate and its key, both in PEM form.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.with(|target| {
+            (target.tls.certificate, target.tls.key) = (Some(certificate.into()), Some(key.into()))
+        })
+    }
+
+    /// Connects, checks the server, and waits out the grace of one that has just started.
+    ///
+    /// # Errors
+    /// The URL is wrong, the server cannot be reached or refuses the login, or it may evict locks.
+    ///
+    /// # Cancel safety
+    /// It changes nothing in Redis.
+    pub async fn connect(self) -> Result<RedisBackend, BackendError> {
+        let backend = self.connect_lazy()?;
+        backend.get_ready().await?;
+        Ok(backend)
+    }
+
+    /// Makes the backend with no I/O and no runtime. The first lock connects, with the same checks.
+    ///
+    /// # Errors
+    /// The URL or the prefix is wrong.
+    pub fn connect_lazy(self) -> Result<RedisBackend, BackendError> {
+        let target = self.target?;
+        let context = Arc::new(Context::new(Layout::new(self.prefix)?, target.safety));
+        let topology = Topology::new(target.into_servers()?, &context)?;
+        Ok(RedisBackend::new(context, topology))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Target)) -> Self {
+        if let Ok(target) = &mut self.target {
+            change(target);
+        }
+        self
+    }
+}
+
+impl fmt::Debug for RedisBackendBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBackendBuilder").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! Sorts Redis's errors by what to do next, and keeps keys and passwords out of them.
+
+use std::error::Error;
+use std::io;
+
+use lock_core::BackendError;
+use redis::{ErrorKind, RedisError, ServerError};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) remedy: Remedy,
+    /// What the caller is told if the remedy does not help.
+    pub(crate) error: BackendError,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    /// The slot lives at this `host:port`.
+    Moved(String),
+    /// The slot is migrating, and this call's keys are not here.
+    Ask(String),
+    /// The slot is migrating, and only calls whose keys all exist can run.
+    Migrating,
+    /// The server is sharded, so a batch must keep to one slot.
+    SplitBySlot,
+    /// One call may have had its whole batch refused.
+    SendAlone,
+    /// The script is not cached.
+    SendSource,
+    /// This server may not be the primary any more.
+    FindPrimary,
+    None,
+}
+
+impl Failure {
+    pub(crate) fn new(remedy: Remedy, error: BackendError) -> Self {
+        Self { remedy, error }
+    }
+
+    pub(crate) fn from_error_reply(server: &str, error: &ServerError) -> Self {
+        Self::from_reply(
+            server,
+            &format!("{} {}", error.code(), error.details().unwrap_or_default()),
+        )
+    }
+
+    /// An error reply, or an error that a script caught. Older servers wrap the latter in prose.
+    pub(crate) fn from_reply(server: &str, text: &str) -> Self {
+        let message = format!("Redis at {server}: {}", redact(text));
+        let mut words = text.split(' ');
+        let (code, address) = (words.next(), words.nth(1).unwrap_or_default().to_owned());
+        let says = |codes: &[&str]| text.split([' ', '-']).any(|word| codes.contains(&word));
+        let (remedy, kind): (_, fn(String) -> BackendError) = match code {
+            Some("MOVED") => (Remedy::Moved(address), BackendError::unavailable),
+            Some("ASK") => (Remedy::Ask(address), BackendError::unavailable),
+            Some("TRYAGAIN") => (Remedy::Migrating, BackendError::unavailable),
+            Some("NOSCRIPT") => (Remedy::SendSource, BackendError::unavailable),
+            Some("NOPERM") => (Remedy::SendAlone, BackendError::refused),
+            _ if says(&["CROSSSLOT"]) => (Remedy::SplitBySlot, BackendError::unavailable),
+            _ if says(&["OOM", "MISCONF", "NOAUTH", "WRONGPASS"]) => {
+                (Remedy::None, BackendError::refused)
+            }
+            _ if says(&[
+                "READONLY",
+                "MASTERDOWN",
+                "CLUSTERDOWN",
+                "LOADING",
+                "BUSY",
+                "NOREPLICAS",
+            ]) =>
+            {
+                (Remedy::FindPrimary, BackendError::unavailable)
+            }
+            _ => (Remedy::None, BackendError::new),
+        };
+        Self::new(remedy, kind(message))
+    }
+
+    /// A failure to open a connection, so nothing was sent.
+    pub(crate) fn from_connecting(server: &str, error: &RedisError) -> Self {
+        let message =
+            format!("cannot connect to Redis at {server}: {}", redact(&error.to_string()));
+        let io_kind = error
+            .source()
+            .and_then(|source| source.downcast_ref::<io::Error>())
+            .map(io::Error::kind);
+        let bad_certificate =
+            io_kind == Some(io::ErrorKind::InvalidData) || message.contains("certificate");
+        let bad_setting = matches!(
+            error.kind(),
+            ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig
+        ) || matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"));
+        if bad_certificate || bad_setting {
+            Self::new(Remedy::None, BackendError::refused(message))
+        } else {
+            Self::new(Remedy::FindPrimary, BackendError::unavailable(message))
+        }
+    }
+
+    pub(crate) fn unreadable(server: &str) -> Self {
+        BackendError::new(format!("Redis at {server} gave a reply of an unexpected form")).into()
+    }
+
+    /// A request went out, and no answer that counts came back.
+    pub(crate) fn unconfirmed(server: &str, why: impl std::fmt::Display) -> Self {
+        Self::new(
+            Remedy::FindPrimary,
+            BackendError::new(format!("Redis at {server}: {}", redact(&why.to_string()))),
+        )
+    }
+}
+
+impl From<BackendError> for Failure {
+    fn from(error: BackendError) -> Self {
+        Self::new(Remedy::None, error)
+    }
+}
+
+impl From<Failure> for BackendError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// Cuts off the two kinds of message in which Redis repeats a command's arguments.
+fn redact(text: &str) -> String {
+    if let Some((before, _)) = text.split_once(", with args") {
+        return before.to_owned();
+    }
+    match text.split_once("access the '") {
+        Some((before, _)) => format!("{before}access one of the lock's keys or channels"),
+        None => text.to_owned(),
+    }
+}

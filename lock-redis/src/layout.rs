@@ -1,0 +1,131 @@
+//! The names of keys and channels: format version 1.
+//!
+//! Helper keys contain the byte 0xFF, which UTF-8 never does, so no lock's key can alias one. Each
+//! carries a hash tag that puts it in the cluster slot of the plain key that it serves.
+
+use std::sync::LazyLock;
+
+use crc16::{State, XMODEM};
+use lock_core::BackendError;
+
+pub(crate) const SLOTS: usize = 16384;
+
+pub(crate) type Slot = u16;
+
+/// For each slot, the least number whose decimal digits hash to it.
+static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![u32::MAX; SLOTS];
+    let mut missing = SLOTS;
+    for number in 0.. {
+        let tag = &mut tags[usize::from(hash(&[itoa::Buffer::new().format(number)]))];
+        if *tag == u32::MAX {
+            *tag = number;
+            missing -= 1;
+            if missing == 0 {
+                break;
+            }
+        }
+    }
+    tags
+});
+
+/// A key that the product keeps beside a lock's plain key.
+#[derive(Clone, Copy)]
+pub(crate) enum Helper {
+    Queue,
+    Waiters,
+    Expiries,
+    Holders,
+}
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    prefix: String,
+    /// The slot of every key, when the prefix has a hash tag.
+    fixed_slot: Option<Slot>,
+}
+
+impl Layout {
+    pub(crate) fn new(prefix: String) -> Result<Self, BackendError> {
+        let fixed_slot = hash_tag(&prefix).map(|tag| hash(&[tag]));
+        if fixed_slot.is_none() && prefix.contains('{') {
+            return Err(BackendError::refused(
+                "a `{` in the key prefix must open a hash tag, as in `{locks}:`",
+            ));
+        }
+        // Built now, so that the first lock does not pay for it out of its lease.
+        LazyLock::force(&TAGS);
+        Ok(Self { prefix, fixed_slot })
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(crate) fn slot(&self, key: &str) -> Slot {
+        self.fixed_slot.unwrap_or_else(|| {
+            hash_tag(key).map_or_else(|| hash(&[&self.prefix, key]), |tag| hash(&[tag]))
+        })
+    }
+
+    pub(crate) fn write_plain(&self, out: &mut Vec<u8>, key: &str) {
+        out.extend_from_slice(self.prefix.as_bytes());
+        out.extend_from_slice(key.as_bytes());
+    }
+
+    pub(crate) fn write_helper(&self, out: &mut Vec<u8>, helper: Helper, slot: Slot, key: &str) {
+        self.write_tagged(out, b"\xffqueue{", slot);
+        out.extend_from_slice(key.as_bytes());
+        out.extend_from_slice(match helper {
+            Helper::Queue => b"",
+            Helper::Waiters => b"\xffwaiters",
+            Helper::Expiries => b"\xffexpiries",
+            Helper::Holders => b"\xffholders",
+        });
+    }
+
+    pub(crate) fn write_counter(&self, out: &mut Vec<u8>, slot: Slot) {
+        self.write_tagged(out, b"\xfffence{", slot);
+    }
+
+    /// A key that never exists. Naming it makes a migrating slot refuse a script whole, where the
+    /// script would otherwise fail half-way on a key that it had deleted or that had moved.
+    pub(crate) fn write_absent(&self, out: &mut Vec<u8>, slot: Slot) {
+        self.write_tagged(out, b"\xffabsent{", slot);
+    }
+
+    pub(crate) fn channel(&self, listener: impl std::fmt::Display) -> String {
+        format!("{}wake:{listener}", self.prefix)
+    }
+
+    /// A SCAN pattern for the plain keys that start with `start`.
+    pub(crate) fn pattern(&self, start: &str) -> String {
+        let escaped = |c: char| {
+            matches!(c, '*' | '?' | '[' | ']' | '\\').then_some('\\').into_iter().chain([c])
+        };
+        self.prefix.chars().chain(start.chars()).flat_map(escaped).chain(['*']).collect()
+    }
+
+    /// The lock's key, if `name` is a plain key under this prefix.
+    pub(crate) fn key_of<'a>(&self, name: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(name).ok()?.strip_prefix(&self.prefix)
+    }
+
+    fn write_tagged(&self, out: &mut Vec<u8>, opening: &[u8], slot: Slot) {
+        out.extend_from_slice(self.prefix.as_bytes());
+        out.extend_from_slice(opening);
+        out.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
+        out.push(b'}');
+    }
+}
+
+fn hash_tag(name: &str) -> Option<&str> {
+    let (tag, _) = name.split_once('{')?.1.split_once('}')?;
+    (!tag.is_empty()).then_some(tag)
+}
+
+fn hash(parts: &[&str]) -> Slot {
+    let mut crc = State::<XMODEM>::new();
+    parts.iter().for_each(|part| crc.update(part.as_bytes()));
+    crc.get() % SLOTS as Slot
+}

@@ -1,0 +1,292 @@
+-- Applies a batch of releases and acquires. The rule is that of lock_core::backend::admission.
+--
+-- KEYS  the token counter; the plain key of each call; the queue key of each call.
+-- ARGV  the number of calls; how many of them, from the first, are releases; the caller's channel;
+--       a subject for each call; terms for each acquire.
+--
+-- A release's subject is "dl1:h<owner>", or "keep <owner> <ms>", or "revoke graceful|immediate".
+-- An acquire's subject is its record, and its terms are "<lease ms> <place ms>". An observer's
+-- lease is 0, and so is the place of a call that will not queue.
+--
+-- The reply is one token when every call was uncontended: each release is done, and each acquire
+-- is granted with that token, since tokens compare only within a key. Otherwise it is an array of
+-- that token and then (call, answer, detail) for each call that went another way.
+--
+-- No "#!lua" line: with one, a server that is out of memory would refuse releases.
+
+local call, KEYS, ARGV = redis.call, KEYS, ARGV
+local calls, releases = ARGV[1] + 0, ARGV[2] + 0
+local any_queue = call('EXISTS', unpack(KEYS, calls + 2, 2 * calls + 1)) > 0
+local contended
+
+if releases > 0 then
+  local sub = string.sub
+  local values = call('MGET', unpack(KEYS, 2, releases + 1))
+  local freed = 0
+  for i = 1, releases do
+    local value = values[i]
+    if value and sub(value, 1, 37) == ARGV[3 + i]
+        and not (any_queue and (calls == 1 or call('EXISTS', KEYS[1 + calls + i]) == 1)) then
+      freed = freed + 1
+      values[freed] = KEYS[1 + i]
+    else
+      contended = contended or {}
+      contended[#contended + 1] = i
+    end
+  end
+  if freed > 0 then call('DEL', unpack(values, 1, freed)) end
+  if releases == calls and not contended then return 0 end
+end
+
+-- Tokens are 16 digits of text, because Lua's own conversions keep only 14. Each is at least the
+-- clock in microseconds, so tokens go on rising after the counter is lost or rolled back.
+local time = call('TIME')
+local function first_token()
+  local clock = time[1] .. string.sub('00000' .. time[2], -6)
+  local last = redis.pcall('GETSET', KEYS[1], clock)
+  if type(last) == 'table' then return nil, last.err end
+  if last and last + 0 >= clock + 0 then
+    clock = string.format('%016.0f', last + 1)
+    call('SET', KEYS[1], clock)
+  end
+  return clock
+end
+
+local token, refusal
+if releases < calls then
+  token, refusal = first_token()
+  local terms, lease, deferred
+  for i = releases + 1, calls do
+    local key = KEYS[1 + i]
+    if ARGV[3 + calls + i - releases] ~= terms then
+      terms = ARGV[3 + calls + i - releases]
+      lease = string.match(terms, '^[1-9]%d*')
+    end
+    if not (token and lease)
+        or (deferred and deferred[key])
+        or (any_queue and (calls == 1 or call('EXISTS', KEYS[1 + calls + i]) == 1))
+        or not call('SET', key, ARGV[3 + i] .. token, 'NX', 'PX', lease) then
+      contended, deferred = contended or {}, deferred or {}
+      contended[#contended + 1] = i
+      deferred[key] = true
+    end
+  end
+  if not contended then return token + 0 end
+end
+
+-- Everything below serves contended keys, one call at a time.
+
+local sub, match, format = string.sub, string.match, string.format
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local reply = { token and token + 0 or 0 }
+
+local plain, queue, waiters, expiries, holders -- the current call's keys
+local held, size -- the holders' mode ('x', 's', 'p<n>', 'foreign' or nil), and their number
+local sole -- the plain key's value, when it is one holder's record
+local grouped -- whether the holders are in `holders` and `expiries` instead
+
+local function next_token()
+  if token then return format('%016.0f', call('INCR', KEYS[1])) end
+  token, refusal = first_token()
+  return token or error(refusal, 0)
+end
+
+-- The three keys of a group last as long as its longest lease.
+local function expire_group()
+  if size == 0 then
+    call('UNLINK', plain, expiries, holders)
+    held, grouped = nil, false
+    return
+  end
+  local last = format('%.0f', call('ZRANGE', expiries, -1, -1, 'WITHSCORES')[2])
+  call('PEXPIREAT', plain, last)
+  call('PEXPIREAT', expiries, last)
+  call('PEXPIREAT', holders, last)
+end
+
+local function open(i)
+  plain, queue = KEYS[1 + i], KEYS[1 + calls + i]
+  waiters, expiries, holders = queue .. '\255waiters', queue .. '\255expiries', queue .. '\255holders'
+  held, size, sole, grouped = nil, 0, nil, false
+  local value = redis.pcall('GET', plain)
+  if not value then return end
+  held, size = 'foreign', 1
+  if type(value) ~= 'string' then return end
+
+  local mode = match(value, '^dl1:[hrk]%x+|(%w+)|')
+  if mode then
+    held, sole = mode, value
+    return
+  end
+  mode = match(value, '^dl1:g|(%w+)$')
+  local members = mode and call('ZCARD', expiries) or 0
+  -- A group without members belongs to a client with another prefix.
+  if members == 0 then return end
+  held, size, grouped = mode, members, true
+  for _, owner in ipairs(call('ZRANGEBYSCORE', expiries, '-inf', format('%.0f', now))) do
+    size = size - call('ZREM', expiries, owner)
+    call('HDEL', holders, owner)
+  end
+  if size == 0 then expire_group() end
+end
+
+local function record_of(owner)
+  if grouped then return call('HGET', holders, owner) end
+  return sole and sub(sole, 6, 37) == owner and sole
+end
+
+local function put_holder(record, expiry)
+  local owner = sub(record, 6, 37)
+  held = match(record, '|(%w+)|')
+  if not grouped and (not sole or sub(sole, 6, 37) == owner) then
+    call('SET', plain, record, 'PXAT', format('%.0f', expiry))
+    sole, size = record, 1
+    return
+  end
+  if not grouped then
+    -- Members can outlive a plain key that someone deleted, and must not join the new group.
+    call('UNLINK', expiries, holders)
+    call('ZADD', expiries, format('%.0f', now + call('PTTL', plain)), sub(sole, 6, 37))
+    call('HSET', holders, sub(sole, 6, 37), sole)
+    call('SET', plain, 'dl1:g|' .. held, 'KEEPTTL')
+    sole, grouped = nil, true
+  end
+  size = size + call('ZADD', expiries, format('%.0f', expiry), owner)
+  call('HSET', holders, owner, record)
+  expire_group()
+end
+
+local function remove_holder(owner)
+  if grouped then
+    size = size - call('ZREM', expiries, owner)
+    call('HDEL', holders, owner)
+    expire_group()
+  else
+    call('DEL', plain)
+    held, size, sole = nil, 0, nil
+  end
+end
+
+local function remove_waiter(owner)
+  if call('ZREM', queue, owner) == 1 then call('HDEL', waiters, owner) end
+end
+
+local function admits(mode)
+  return not held or (held == mode and (mode == 's' or size < (tonumber(sub(mode, 2)) or 0)))
+end
+
+-- Serves the queue from its head for as long as the head fits. Says whether it emptied the queue.
+local function settle()
+  while held ~= 'x' and held ~= 'foreign' do
+    local owner = call('ZRANGE', queue, 0, 0)[1]
+    if not owner then return true end
+    local ticket, expiry, listener, record =
+      match(call('HGET', waiters, owner) or '', '^(%d+) (%d+) (%x+) (.*)$')
+    if ticket and expiry + 0 > now then
+      local mode = match(record, '|(%w+)|')
+      if not admits(mode) then return false end
+      local fence = next_token()
+      if mode ~= 'o' then put_holder(record .. fence, expiry + 0) end
+      -- A user without channel rights must not fail here, after the writes.
+      redis.pcall('PUBLISH', sub(ARGV[3], 1, -33) .. listener, owner .. ticket .. fence)
+    end
+    remove_waiter(owner)
+  end
+  return false
+end
+
+local function acquire(record, terms)
+  if refusal then error(refusal, 0) end
+  local owner, mode = match(record, '^dl1:h(%x+)|(%w+)|')
+  local lease, place = match(terms, '^(%d+) (%d+)$')
+  local nobody_waits = settle()
+
+  local own = record_of(owner)
+  if own then
+    if sub(own, 5, 5) ~= 'h' then return 'busy' end
+    put_holder(own, now + lease)
+    return 'granted', sub(own, -16) + 0
+  end
+  if nobody_waits and admits(mode) then
+    if mode == 'o' then return 'vacant' end
+    local fence = next_token()
+    put_holder(record .. fence, now + lease)
+    return 'granted', fence + 0
+  end
+
+  local in_use = held ~= mode and sub(mode, 1, 1) == 'p' and match(held, '^p(%d+)$')
+  if in_use or place == '0' then
+    remove_waiter(owner)
+    settle()
+    if in_use then return 'permits', in_use + 0 end
+    return 'busy'
+  end
+
+  local ticket, expiry = match(call('HGET', waiters, owner) or '', '^(%d+) (%d+)')
+  if not ticket or expiry + 0 <= now then
+    ticket = next_token()
+    call('ZADD', queue, ticket, owner)
+  end
+  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, sub(ARGV[3], -32)) .. record)
+  if call('PTTL', queue) < place + 0 then
+    call('PEXPIRE', queue, place)
+    call('PEXPIRE', waiters, place)
+  end
+  return 'queued', ticket + 0
+end
+
+local function release(owner, keep)
+  local own, answer = record_of(owner), 'done'
+  if not own then
+    remove_waiter(owner)
+    answer = 'not_held'
+  elseif sub(own, 5, 5) == 'r' then
+    remove_holder(owner)
+    answer = 'revoked'
+  elseif keep then
+    put_holder('dl1:k' .. sub(own, 6), now + keep)
+  else
+    remove_holder(owner)
+  end
+  settle()
+  return answer
+end
+
+local function revoke(graceful)
+  local count = size
+  if held == 'foreign' then
+    -- A foreign holder cannot be told, and a key of another type is not a lock at all.
+    if graceful or call('TYPE', plain).ok ~= 'string' then return 'count', 0 end
+    remove_holder()
+  elseif held then
+    for _, record in ipairs(grouped and call('HVALS', holders) or { sole }) do
+      if not graceful or sub(record, 5, 5) == 'k' then
+        remove_holder(sub(record, 6, 37))
+      elseif grouped then
+        call('HSET', holders, sub(record, 6, 37), 'dl1:r' .. sub(record, 6))
+      else
+        call('SET', plain, 'dl1:r' .. sub(record, 6), 'KEEPTTL')
+      end
+    end
+  end
+  settle()
+  return 'count', count
+end
+
+local function apply(i)
+  open(i)
+  local subject = ARGV[3 + i]
+  if i > releases then return acquire(subject, ARGV[3 + calls + i - releases]) end
+  if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
+  if sub(subject, 1, 5) == 'keep ' then return release(match(subject, ' (%x+) (%d+)')) end
+  return revoke(subject == 'revoke graceful')
+end
+
+for _, i in ipairs(contended) do
+  -- One bad key must not fail the others in its batch.
+  local ok, answer, detail = pcall(apply, i)
+  if not ok then answer, detail = 'error', type(answer) == 'table' and answer.err or answer end
+  local n = #reply
+  reply[n + 1], reply[n + 2], reply[n + 3] = i, answer, detail or 0
+end
+return reply

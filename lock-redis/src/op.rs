@@ -1,0 +1,60 @@
+//! One call on its way to a server, and what comes back.
+
+use lock_core::backend::{Claim, Revocation};
+use redis::Value;
+
+use crate::failure::Failure;
+use crate::layout::Slot;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Acquire,
+    Release,
+    Revoke(Revocation),
+    Renew,
+    /// A renewal that has been told that its key has several holders.
+    RenewInGroup,
+    /// Deletes a sole holder's key and serves no queue. It works while the slot migrates.
+    ReleaseBare,
+    Inspect,
+}
+
+impl Action {
+    /// Whether the answer counts only once replicas have it.
+    pub(crate) fn needs_replicas(self) -> bool {
+        matches!(self, Self::Acquire | Self::Renew | Self::RenewInGroup)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    Batched,
+    /// In a script call of its own, after its batch was refused whole.
+    Alone,
+    /// Alone and after ASKING, to a node that is importing the slot.
+    Asking,
+}
+
+pub(crate) struct Op {
+    pub(crate) action: Action,
+    pub(crate) claim: Claim,
+    pub(crate) slot: Slot,
+    pub(crate) delivery: Delivery,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Answer {
+    Granted { fence: u64 },
+    Queued { ticket: u64, notified: bool },
+    Busy,
+    Vacant,
+    PermitsDiffer { in_use: u32 },
+    Done,
+    NotHeld,
+    Revoked,
+    InGroup,
+    Count(usize),
+    Snapshot(Box<Value>),
+}
+
+pub(crate) type Outcome = Result<Answer, Failure>;

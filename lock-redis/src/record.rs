@@ -1,0 +1,111 @@
+//! The text that stands for a holder or a waiter: format version 1.
+//!
+//! `dl1:<state><owner>|<mode>|<process>|<host>|<function>[|<label>]|<token>`
+//!
+//! The scripts rely on the owner being characters 6 to 37, and the token the last 16.
+
+use lock_core::backend::{Claim, OwnerToken};
+use lock_core::{Caller, HolderState, Mode};
+
+/// The start of an active holder's record, by which the scripts know its owner.
+pub(crate) fn write_owner(out: &mut Vec<u8>, owner: OwnerToken) {
+    let mut digits = [0; 32];
+    // The lengths are fixed and match.
+    let _ = hex::encode_to_slice(u128::from(owner).to_be_bytes(), &mut digits);
+    out.extend_from_slice(b"dl1:h");
+    out.extend_from_slice(&digits);
+}
+
+/// All of a record but its token, which the script adds.
+pub(crate) fn write(out: &mut Vec<u8>, claim: &Claim) {
+    let caller = claim.caller();
+    write_owner(out, claim.owner());
+    match claim.mode() {
+        Mode::Shared => out.extend_from_slice(b"|s"),
+        Mode::Observer => out.extend_from_slice(b"|o"),
+        Mode::Permits(permits) => {
+            out.extend_from_slice(b"|p");
+            out.extend_from_slice(itoa::Buffer::new().format(permits).as_bytes());
+        }
+        _ => out.extend_from_slice(b"|x"),
+    }
+    for field in [itoa::Buffer::new().format(caller.process), &caller.host, &caller.function] {
+        out.push(b'|');
+        // Only the label, which comes last, may contain the separator.
+        out.extend(field.bytes().map(|byte| if byte == b'|' { b'_' } else { byte }));
+    }
+    if let Some(label) = &caller.label {
+        out.push(b'|');
+        out.extend_from_slice(label.as_bytes());
+    }
+    out.push(b'|');
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Record<'a> {
+    pub(crate) state: HolderState,
+    pub(crate) owner: &'a str,
+    pub(crate) mode: Mode,
+    pub(crate) caller: Caller,
+    /// `None` for a waiter.
+    pub(crate) token: Option<u64>,
+}
+
+/// `None` for a foreign client's value.
+pub(crate) fn parse(text: &str) -> Option<Record<'_>> {
+    let (fields, token) = text.strip_prefix("dl1:")?.rsplit_once('|')?;
+    let mut fields = fields.splitn(6, '|');
+    let (state, owner) = fields.next()?.split_at_checked(1)?;
+    let state = match state {
+        "h" => HolderState::Active,
+        "r" => HolderState::Revoked,
+        "k" => HolderState::Lingering,
+        _ => return None,
+    };
+    let mode = match fields.next()? {
+        "x" => Mode::Exclusive,
+        "s" => Mode::Shared,
+        "o" => Mode::Observer,
+        permits => Mode::Permits(permits.strip_prefix('p')?.parse().ok()?),
+    };
+    let caller = Caller {
+        process: fields.next()?.parse().ok()?,
+        host: fields.next()?.to_owned().into(),
+        function: fields.next()?.to_owned().into(),
+        label: fields.next().map(Into::into),
+    };
+    Some(Record { state, owner, mode, caller, token: token.parse().ok() })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_written_record_reads_back_and_no_damage_to_it_panics() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let mode = [Mode::Exclusive, Mode::Shared, Mode::Permits(random.u32(1..=100_000))]
+                [random.usize(..3)];
+            let claim = Claim::new("k", mode, Duration::ZERO);
+            let mut bytes = Vec::new();
+            write(&mut bytes, &claim);
+            let text = String::from_utf8(bytes).unwrap() + "0000000000000042";
+            let owner = claim.owner().to_string();
+            let expected = Record {
+                state: HolderState::Active,
+                owner: &owner,
+                mode,
+                caller: claim.caller(),
+                token: Some(42),
+            };
+            assert_eq!(parse(&text), Some(expected));
+
+            let at = random.usize(..45);
+            let noise = random.choice(["|", "é", "", "\0", "p"]).unwrap();
+            parse(&format!("{}{noise}{}", &text[..at], &text[random.usize(at..46)..]));
+        }
+    }
+}
