@@ -58,7 +58,7 @@ impl Link {
 
     pub(crate) async fn send(&self, ops: Vec<Op>) -> Vec<Outcome> {
         let patience = ops.iter().map(|op| op.claim.patience()).min().unwrap_or_default();
-        let exchange = |session| self.exchange(session, &ops, (patience / 2).min(LONGEST_WAIT));
+        let exchange = |session| self.exchange(session, &ops, (patience / 3).min(LONGEST_WAIT));
         self.wire
             .converse(patience, exchange)
             .await
@@ -71,6 +71,10 @@ impl Link {
         ops: &[Op],
         wait: Duration,
     ) -> Result<Vec<Outcome>, Failure> {
+        // Checked first, since Redis hangs up on a long command from a client that has not logged in.
+        if session.checked.lock().is_none() {
+            self.learn(&session, self.ask(&session, &["INFO"]).await?).await?;
+        }
         // A message sent before the subscription began is lost, so this is read before sending.
         let subscribed = self.wakeups.is_subscribed();
         let mut outcomes: Vec<Outcome> = vec![Ok(Answer::Busy); ops.len()];

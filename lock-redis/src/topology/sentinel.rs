@@ -96,13 +96,15 @@ impl Group {
         });
         let mut answers: FuturesUnordered<_> = asks.collect();
         let mut opinions = Vec::new();
-        let mut failure = BackendError::unavailable("no sentinel answered").into();
+        let mut failure = Failure::from(BackendError::unavailable("no sentinel answered"));
         while opinions.len() <= sentinels.len() / 2
             && let Some(Ok(answer)) = answers.next().await
         {
             match answer {
                 Ok(opinion) => opinions.push(opinion),
-                Err(error) => failure = error,
+                // A refusal says more than another sentinel's silence.
+                Err(error) if failure.error.is_transient() => failure = error,
+                Err(_) => {}
             }
         }
         self.adopt(&opinions)?.ok_or(failure)

@@ -1,0 +1,148 @@
+//! Redis Cluster: slots, migration and failover.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use lock_core::LockManager;
+use lock_redis::RedisBackend;
+use lock_testkit::{RedisCluster, RedisNode};
+use tokio::time::sleep;
+
+use crate::connecting::{as_documented_user, assert_nothing_was_denied, documented_acl, exercise};
+use crate::support::{Admin, TTL, cause, eventually, manager};
+
+const STEADY: Duration = Duration::from_secs(60);
+
+async fn other_primary<'a>(cluster: &'a RedisCluster, key: &str) -> &'a RedisNode {
+    let owner = cluster.primary_of(key).await.unwrap().address();
+    cluster.primaries().await.unwrap().into_iter().find(|node| node.address() != owner).unwrap()
+}
+
+#[tokio::test]
+async fn keys_with_braces_are_distinct_locks_under_contention() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let keys = ["a", "{a}:b", "a{}b", "}a", "{{a}}", "{}{a}", "{a"];
+    // A plain URL of one node is enough.
+    for prefix in ["lock:", "", "}", "{app}:"] {
+        let backend =
+            RedisBackend::builder(cluster.nodes()[0].url()).prefix(prefix).connect_lazy().unwrap();
+        let locks = LockManager::new(backend);
+        locks.lock_all(keys).wait(Duration::ZERO).run(|_| async {}).await.unwrap();
+        let inside = keys.map(|_| Cell::new(false));
+        let calls = keys.iter().zip(&inside).cycle().take(35).map(|(key, inside)| {
+            locks.lock(*key).run(|_| async {
+                assert!(!inside.replace(true));
+                sleep(Duration::from_millis(2)).await;
+                inside.set(false);
+            })
+        });
+        try_join_all(calls).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_documented_acl_is_enough_on_a_cluster() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let admins =
+        join_all(cluster.nodes().iter().map(async |node| Admin(node.connection().await.unwrap())))
+            .await;
+    for admin in &admins {
+        admin.run(&format!("{} +cluster|slots +cluster|nodes +asking", documented_acl())).await;
+    }
+    exercise(&manager(&as_documented_user(&cluster.url())).await).await;
+    join_all(admins.iter().map(assert_nothing_was_denied)).await;
+}
+
+#[tokio::test]
+async fn locks_are_renewed_and_released_at_every_stage_of_a_long_migration() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let locks = manager(&cluster.url()).await;
+    let take = |key: &str| locks.lock(format!("{{s}}{key}")).ttl(TTL);
+    let (kept, early, late) =
+        tokio::try_join!(take("kept").acquire(), take("early").acquire(), take("late").acquire())
+            .unwrap();
+    let readers =
+        tokio::try_join!(take("read").shared().acquire(), take("read").shared().acquire()).unwrap();
+
+    let target = other_primary(&cluster, "s").await;
+    let transit = cluster.begin_move(RedisCluster::slot_of("s"), target).await.unwrap();
+    transit.move_key("lock:{s}late").await.unwrap();
+    sleep(TTL * 2).await;
+    early.release().await.unwrap();
+    late.release().await.unwrap();
+    transit.move_all_keys().await.unwrap();
+    sleep(TTL * 2).await;
+
+    // A grant waits for the migration to end, and never sees half of a lock.
+    let (newcomer, finished) = tokio::join!(take("kept").try_acquire(), async {
+        sleep(TTL / 3).await;
+        transit.finish().await
+    });
+    finished.unwrap();
+    assert!(newcomer.unwrap().is_none());
+    let fence = kept.fence();
+    tokio::try_join!(kept.release(), readers.0.release(), readers.1.release()).unwrap();
+    assert_eq!(Admin(target.connection().await.unwrap()).keys().await, [""; 0]);
+    assert!(take("kept").acquire().await.unwrap().fence() > fence);
+}
+
+#[tokio::test]
+async fn a_frozen_shard_stalls_no_lock_or_renewal_on_the_others() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let locks = manager(&cluster.url()).await;
+    let frozen = cluster.primary_of("lock:0").await.unwrap();
+    let (mut doomed, mut healthy) = (Vec::new(), Vec::new());
+    for key in (0..60).map(|n| n.to_string()) {
+        let on_frozen =
+            cluster.primary_of(&format!("lock:{key}")).await.unwrap().address() == frozen.address();
+        if on_frozen { &mut doomed } else { &mut healthy }
+            .push((key.clone(), locks.lock(key).ttl(TTL).acquire().await.unwrap()));
+    }
+    frozen.freeze().unwrap();
+    join_all(doomed.iter().map(|(_, guard)| guard.lost())).await;
+    sleep(TTL).await;
+
+    let newcomer = manager(&cluster.url()).await;
+    for (key, guard) in healthy {
+        guard.release().await.unwrap();
+        assert!(newcomer.lock(key).try_acquire().await.unwrap().is_some());
+    }
+}
+
+#[tokio::test]
+async fn a_held_lock_and_its_client_follow_a_crash_of_the_primary() {
+    let cluster = RedisCluster::builder().replicas(1).start().await.unwrap();
+    let (a, b) = (manager(&cluster.url()).await, manager(&cluster.url()).await);
+    let guard = a.lock("k").acquire().await.unwrap();
+    cluster.primary_of("lock:k").await.unwrap().kill().unwrap();
+    cluster.settle().await.unwrap();
+
+    eventually("the new primary answers", async || {
+        b.lock("k")
+            .try_acquire()
+            .await
+            .is_ok_and(|guard| guard.map(|_| panic!("two holders")).is_none())
+    })
+    .await;
+    let fence = guard.fence();
+    guard.release().await.unwrap();
+    assert!(b.lock("k").acquire().await.unwrap().fence() > fence);
+}
+
+#[tokio::test]
+async fn a_primary_that_is_cut_off_from_its_peers_grants_nothing() {
+    let cluster =
+        RedisCluster::builder().replicas(1).failure_timeout(STEADY).start().await.unwrap();
+    let old_client = manager(&cluster.url()).await;
+    let primary = cluster.primary_of("s").await.unwrap();
+    primary.cut_off_from_peers().unwrap();
+    let admin = Admin(primary.connection().await.unwrap());
+    admin.run("CLIENT KILL TYPE replica").await;
+    assert_eq!(admin.figure("connected_slaves:").await, 0);
+
+    let new_client = manager(&cluster.url()).await;
+    let (old, new) =
+        tokio::join!(old_client.lock("{s}a").acquire(), new_client.lock("{s}b").acquire());
+    assert!(cause(old).contains("replicas") && cause(new).contains("replicas"));
+}
