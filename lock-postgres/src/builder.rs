@@ -1,0 +1,116 @@
+//! The options of a backend.
+
+use std::fmt;
+
+use lock_core::BackendError;
+
+use crate::backend::PostgresBackend;
+use crate::connector::{Connector, Security};
+use crate::link::Database;
+use crate::table::LeaseTable;
+use crate::url::Target;
+
+const DEFAULT_POOL_SIZE: usize = 4;
+const LARGEST_POOL: usize = 1000;
+
+/// Options for a [`PostgresBackend`]. A mistake in any of them is reported on connecting.
+///
+/// It comes from [`PostgresBackend::builder`], or through `From` from a [`tokio_postgres::Config`]
+/// or a [`deadpool_postgres::Config`].
+#[derive(Clone)]
+#[must_use]
+pub struct PostgresBackendBuilder {
+    target: Result<Target, BackendError>,
+    security: Option<Security>,
+    create_table: bool,
+    pool_size: usize,
+}
+
+impl PostgresBackendBuilder {
+    pub(crate) fn new(target: Result<Target, BackendError>) -> Self {
+        Self { target, security: None, create_table: true, pool_size: DEFAULT_POOL_SIZE }
+    }
+
+    /// Keeps the locks in `table`, in place of `public.lock_leases` or the one that the URL names.
+    pub fn table(mut self, table: LeaseTable) -> Self {
+        if let Ok(target) = &mut self.target {
+            target.table = table;
+        }
+        self
+    }
+
+    /// Whether a missing table is created, as it is by default, or is an error.
+    pub fn create_table(mut self, create: bool) -> Self {
+        self.create_table = create;
+        self
+    }
+
+    /// The most pooled connections for each runtime that calls the backend. The default is 4.
+    pub fn pool_size(mut self, connections: usize) -> Self {
+        self.pool_size = connections;
+        self
+    }
+
+    /// Requires TLS with these settings, whatever the URL says. For client certificates, say.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, config: rustls::ClientConfig) -> Self {
+        self.security = Some(Security::tls(config));
+        self
+    }
+
+    /// Connects, and creates the table if it is missing.
+    ///
+    /// # Errors
+    /// An option is invalid; the server cannot be reached, refuses the login or is read-only; or
+    /// the table cannot be created or is in another format.
+    ///
+    /// # Cancel safety
+    /// Safe: the table is created in one transaction.
+    pub async fn connect(self) -> Result<PostgresBackend, BackendError> {
+        let backend = self.connect_lazy()?;
+        drop(backend.link().connection().await?);
+        Ok(backend)
+    }
+
+    /// Makes a backend that connects on first use. It needs no runtime.
+    ///
+    /// # Errors
+    /// An option is invalid.
+    pub fn connect_lazy(self) -> Result<PostgresBackend, BackendError> {
+        let Self { target, security, create_table, pool_size } = self;
+        let target = target?;
+        if !(1..=LARGEST_POOL).contains(&pool_size) {
+            return Err(BackendError::refused(format!("pool_size must be 1 to {LARGEST_POOL}")));
+        }
+        Ok(PostgresBackend::new(Database {
+            connector: Connector::new(&target, security)?,
+            table: target.table,
+            create_table,
+            pool_size,
+            prepared: false.into(),
+        }))
+    }
+}
+
+impl From<tokio_postgres::Config> for PostgresBackendBuilder {
+    fn from(config: tokio_postgres::Config) -> Self {
+        Self::new(Ok(config.into()))
+    }
+}
+
+/// Takes the connection settings. The pool's are left, since the backend has pools of its own.
+impl From<deadpool_postgres::Config> for PostgresBackendBuilder {
+    fn from(config: deadpool_postgres::Config) -> Self {
+        let target = config.get_pg_config().map(Target::from);
+        Self::new(target.map_err(|error| BackendError::refused(error.to_string())))
+    }
+}
+
+impl fmt::Debug for PostgresBackendBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresBackendBuilder")
+            .field("create_table", &self.create_table)
+            .field("pool_size", &self.pool_size)
+            .finish_non_exhaustive()
+    }
+}

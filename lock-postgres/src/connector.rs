@@ -1,0 +1,114 @@
+//! Opens connections, with or without TLS.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use deadpool_postgres::Manager;
+use futures_util::future::BoxFuture;
+use lock_core::BackendError;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
+
+use crate::url::Target;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Drives a connection until it closes.
+type Driver = BoxFuture<'static, ()>;
+
+pub(crate) struct Connector {
+    config: Config,
+    security: Security,
+}
+
+#[derive(Clone)]
+pub(crate) enum Security {
+    Plain,
+    #[cfg(feature = "tls")]
+    Tls(tokio_postgres_rustls::MakeRustlsConnect),
+}
+
+impl Security {
+    /// TLS is always verified, so `prefer`, the default, cannot mean "any certificate will do".
+    fn asked_by(target: &Target) -> Result<Self, BackendError> {
+        let mode = target.config.get_ssl_mode();
+        if mode == SslMode::Disable || (mode == SslMode::Prefer && target.authorities.is_none()) {
+            return Ok(Self::Plain);
+        }
+        #[cfg(feature = "tls")]
+        return crate::tls::trusting(target.authorities.as_deref()).map(Self::tls);
+        #[cfg(not(feature = "tls"))]
+        Err(BackendError::refused("the URL asks for TLS: enable lock-postgres's `tls` feature"))
+    }
+
+    #[cfg(feature = "tls")]
+    pub(crate) fn tls(config: rustls::ClientConfig) -> Self {
+        Self::Tls(tokio_postgres_rustls::MakeRustlsConnect::new(config))
+    }
+}
+
+impl Connector {
+    pub(crate) fn new(target: &Target, security: Option<Security>) -> Result<Self, BackendError> {
+        let security = security.map_or_else(|| Security::asked_by(target), Ok)?;
+        let mut config = target.config.clone();
+        let hosts = config.get_hosts().len().max(config.get_hostaddrs().len());
+        if hosts == 0 {
+            return Err(BackendError::refused("the PostgreSQL URL or config names no host"));
+        }
+        if hosts > 1 {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        if !matches!(security, Security::Plain) {
+            config.ssl_mode(SslMode::Require);
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("lock-postgres");
+        }
+        if config.get_connect_timeout().is_none() {
+            // Shared out, so that a dead host leaves time for the next.
+            config.connect_timeout(CONNECT_TIMEOUT.div_f64(hosts as f64));
+        }
+        Ok(Self { config, security })
+    }
+
+    /// For a whole attempt, login included. The driver's own timeout covers only one socket.
+    pub(crate) fn timeout(&self) -> Duration {
+        let each = self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        each.saturating_mul(self.config.get_hosts().len().max(1) as u32)
+    }
+
+    pub(crate) fn manager(&self) -> Manager {
+        match &self.security {
+            Security::Plain => Manager::new(self.config.clone(), NoTls),
+            #[cfg(feature = "tls")]
+            Security::Tls(tls) => Manager::new(self.config.clone(), tls.clone()),
+        }
+    }
+
+    /// A connection outside the pool, which hands the payload of each notification to `hear`.
+    pub(crate) async fn listening(
+        &self,
+        hear: impl FnMut(&str) + Send + 'static,
+    ) -> Result<(Client, Driver), Error> {
+        Ok(match &self.security {
+            Security::Plain => driven(self.config.connect(NoTls).await?, hear),
+            #[cfg(feature = "tls")]
+            Security::Tls(tls) => driven(self.config.connect(tls.clone()).await?, hear),
+        })
+    }
+}
+
+fn driven<Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+    (client, mut connection): (Client, Connection<Socket, Stream>),
+    mut hear: impl FnMut(&str) + Send + 'static,
+) -> (Client, Driver) {
+    let driver = async move {
+        while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notification(notification) = message {
+                hear(notification.payload());
+            }
+        }
+    };
+    (client, Box::pin(driver))
+}

@@ -1,0 +1,171 @@
+//! The steps of a compare-and-swap on a key's row.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_postgres::types::Type;
+use tokio_postgres::{Error, Row};
+
+use crate::batch::{Argument, Batched, bigint, column, listed, micros, random_id};
+use crate::decision::Change;
+use crate::record::Columns;
+
+/// The key that a step is for, and how long its callers wait.
+#[derive(Clone)]
+pub(crate) struct Errand {
+    pub(crate) key: Arc<str>,
+    pub(crate) patience: Duration,
+}
+
+pub(crate) struct Load(pub(crate) Errand);
+
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) now: u64,
+    /// No token or ticket of this key is higher.
+    pub(crate) last_number: u64,
+    /// `None` if the key has no row.
+    pub(crate) revision: Option<i64>,
+    /// How much longer the client that set the revision has the row to itself.
+    pub(crate) turn_left: Duration,
+    pub(crate) columns: Columns,
+}
+
+/// Asks for the next turn to write. A later load shows `revision` if it was given.
+pub(crate) struct Reserve {
+    pub(crate) errand: Errand,
+    pub(crate) revision: i64,
+    pub(crate) length: Duration,
+}
+
+pub(crate) struct Save {
+    pub(crate) errand: Errand,
+    pub(crate) expected: i64,
+    pub(crate) change: Change,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Swap {
+    Saved,
+    /// Another client wrote first.
+    Outrun,
+    /// A holder would go, and a transaction that checked a lease on this key is committing.
+    Pinned,
+}
+
+impl Batched for Load {
+    type Answer = Snapshot;
+
+    const SQL: &'static str = "SELECT * FROM {_load}($1) ORDER BY n";
+
+    fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    fn patience(&self) -> Duration {
+        self.0.patience
+    }
+
+    fn arguments<'a>(_: &[&'a Self]) -> Vec<Argument<'a>> {
+        Vec::new()
+    }
+
+    fn answers(rows: &[Row], _: usize) -> Result<Vec<Snapshot>, Error> {
+        rows.iter().map(snapshot).collect()
+    }
+}
+
+fn snapshot(row: &Row) -> Result<Snapshot, Error> {
+    let number = |name| row.try_get(name).map(|n: Option<i64>| n.unwrap_or(0).cast_unsigned());
+    let now = number("moment")?;
+    Ok(Snapshot {
+        now,
+        last_number: number("last_number")?,
+        revision: row.try_get("revision")?,
+        turn_left: Duration::from_micros(number("turn_until")?.saturating_sub(now)),
+        columns: Columns {
+            expires: row.try_get("expires")?,
+            body: row.try_get("body")?,
+            owner: row.try_get("owner")?,
+            fence: row.try_get("fence")?,
+            since: row.try_get("since")?,
+        },
+    })
+}
+
+impl Batched for Reserve {
+    type Answer = ();
+
+    const SQL: &'static str = "SELECT {_reserve}($1, $2, $3)";
+
+    fn key(&self) -> &str {
+        &self.errand.key
+    }
+
+    fn patience(&self) -> Duration {
+        self.errand.patience
+    }
+
+    fn arguments<'a>(calls: &[&'a Self]) -> Vec<Argument<'a>> {
+        vec![
+            column(calls, Type::INT8_ARRAY, |call| call.revision),
+            column(calls, Type::INT8_ARRAY, |call| micros(call.length)),
+        ]
+    }
+
+    fn answers(_: &[Row], count: usize) -> Result<Vec<()>, Error> {
+        Ok(vec![(); count])
+    }
+}
+
+impl Batched for Save {
+    type Answer = Swap;
+
+    const SQL: &'static str =
+        "SELECT * FROM {_save}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+
+    fn key(&self) -> &str {
+        &self.errand.key
+    }
+
+    fn patience(&self) -> Duration {
+        self.errand.patience
+    }
+
+    fn arguments<'a>(calls: &[&'a Self]) -> Vec<Argument<'a>> {
+        vec![
+            column(calls, Type::INT8_ARRAY, |call| call.expected),
+            column(calls, Type::INT8_ARRAY, |_| random_id()),
+            column(calls, Type::INT8_ARRAY, |call| bigint(call.change.last_number)),
+            column(calls, Type::INT8_ARRAY, |call| bigint(call.change.drawn)),
+            column(calls, Type::BOOL_ARRAY, |call| call.change.evicts),
+            column(calls, Type::INT8_ARRAY, |call| call.change.columns.expires),
+            column(calls, Type::BYTEA_ARRAY, |call| &call.change.columns.body),
+            column(calls, Type::BYTEA_ARRAY, |call| &call.change.columns.owner),
+            column(calls, Type::INT8_ARRAY, |call| call.change.columns.fence),
+            column(calls, Type::INT8_ARRAY, |call| call.change.columns.since),
+            column(calls, Type::TEXT_ARRAY, |call| array_text(&call.change, |fence, _| fence)),
+            column(calls, Type::TEXT_ARRAY, |call| array_text(&call.change, |_, end| end)),
+            column(calls, Type::TEXT_ARRAY, |call| call.change.notices.join(" ")),
+        ]
+    }
+
+    fn answers(rows: &[Row], count: usize) -> Result<Vec<Swap>, Error> {
+        let flags = listed(rows, "saved", count)?.into_iter().zip(listed(rows, "pinned", count)?);
+        let swap = |flags| match flags {
+            (true, _) => Swap::Saved,
+            (_, true) => Swap::Pinned,
+            _ => Swap::Outrun,
+        };
+        Ok(flags.map(swap).collect())
+    }
+}
+
+/// One array of the general form, as text, because an array of arrays cannot be ragged.
+fn array_text(change: &Change, pick: fn(u64, u64) -> u64) -> Option<String> {
+    change.columns.owner.is_none().then(|| {
+        let numbers =
+            change.leases.iter().map(|(&fence, &end)| bigint(pick(fence, end)).to_string());
+        format!("{{{}}}", numbers.collect::<Vec<_>>().join(","))
+    })
+}

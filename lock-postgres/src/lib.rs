@@ -1,0 +1,28 @@
+#![doc = include_str!("../README.md")]
+
+mod backend;
+mod batch;
+mod builder;
+mod check;
+mod connector;
+mod decision;
+mod desk;
+mod error;
+mod general;
+mod keeper;
+mod link;
+mod listener;
+mod plain;
+mod record;
+mod table;
+#[cfg(feature = "tls")]
+mod tls;
+mod url;
+
+pub use backend::PostgresBackend;
+pub use builder::PostgresBackendBuilder;
+pub use check::is_stale_lease;
+#[cfg(feature = "tls")]
+pub use rustls;
+pub use table::LeaseTable;
+pub use {deadpool_postgres, tokio_postgres};

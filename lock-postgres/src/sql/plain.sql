@@ -1,0 +1,76 @@
+-- The three calls on rows in the plain form. Each takes one array element for each call, and
+-- gives the positions of the calls that it carried out.
+
+-- Grants the keys that have no row, all under one token. `keys` is sorted.
+CREATE OR REPLACE FUNCTION {_acquire}(
+    keys bytea[], owners bytea[], leases bigint[], bodies bytea[], seed bigint,
+    OUT done bigint[], OUT token bigint
+) LANGUAGE plpgsql {settings} AS {quote}
+DECLARE
+    moment bigint := {now};
+    ignored text := set_config('synchronous_commit', 'on', true);
+BEGIN
+    token := nextval({sequence});
+    IF token < moment - 1000000 THEN
+        PERFORM {_catch_up}(moment);
+        token := nextval({sequence});
+    END IF;
+    WITH inserted AS (
+        INSERT INTO {table} AS l (key, revision, expires, body, owner, fence, since)
+        SELECT c.key, seed + c.n, moment + c.lease, c.body, c.owner, token, moment
+        FROM unnest(keys, owners, leases, bodies) WITH ORDINALITY AS c (key, owner, lease, body, n)
+        ON CONFLICT (key) DO NOTHING
+        RETURNING l.revision - seed AS n
+    )
+    SELECT array_agg(n) INTO done FROM inserted;
+    -- The token was drawn before the keys were ours. If it is no longer the newest, one of them
+    -- may have been granted and released in between.
+    IF done IS NOT NULL AND pg_sequence_last_value({sequence}) <> token THEN
+        token := nextval({sequence});
+        UPDATE {table} AS l SET fence = token
+        FROM unnest(keys) WITH ORDINALITY AS c (key, n)
+        WHERE l.key = c.key AND l.revision = seed + c.n;
+    END IF;
+END {quote};
+
+CREATE OR REPLACE FUNCTION {_renew}(keys bytea[], owners bytea[], ttls bigint[], OUT done bigint[])
+LANGUAGE plpgsql {settings} AS {quote}
+DECLARE
+    moment bigint := {now};
+    ignored text := set_config('synchronous_commit', 'on', true);
+BEGIN
+    WITH renewed AS (
+        UPDATE {table} AS l
+        SET expires = greatest(l.expires, moment + c.ttl), revision = l.revision + 1
+        FROM unnest(keys, owners, ttls) WITH ORDINALITY AS c (key, owner, ttl, n),
+        LATERAL (
+            SELECT h.key FROM {table} AS h
+            WHERE h.key = c.key AND h.owner = c.owner AND h.expires > moment
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS held
+        WHERE l.key = held.key
+        RETURNING c.n
+    )
+    SELECT array_agg(n) INTO done FROM renewed;
+END {quote};
+
+-- Does not wait for the disk: a release that a crash undoes only leaves a lease to run out.
+CREATE OR REPLACE FUNCTION {_release}(keys bytea[], owners bytea[], OUT done bigint[])
+LANGUAGE plpgsql {settings} AS {quote}
+DECLARE
+    moment bigint := {now};
+    ignored text := set_config('synchronous_commit', 'off', true);
+BEGIN
+    WITH released AS (
+        DELETE FROM {table} AS l
+        USING unnest(keys, owners) WITH ORDINALITY AS c (key, owner, n),
+        LATERAL (
+            SELECT h.key FROM {table} AS h
+            WHERE h.key = c.key AND h.owner = c.owner AND h.expires > moment
+            FOR UPDATE SKIP LOCKED
+        ) AS held
+        WHERE l.key = held.key
+        RETURNING c.n
+    )
+    SELECT array_agg(n) INTO done FROM released;
+END {quote};

@@ -1,0 +1,4 @@
+//! The backend against real servers.
+
+mod conformance;
+mod setup;

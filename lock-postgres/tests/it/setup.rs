@@ -1,0 +1,73 @@
+//! What the tests share.
+
+use std::time::{Duration, Instant};
+
+use lock_core::backend::{Acquisition, Claim};
+use lock_core::{LockBackend, LockManager, Mode};
+use lock_postgres::PostgresBackend;
+use lock_testkit::{PostgresDatabase, PostgresServer};
+use tokio::sync::OnceCell;
+use tokio_postgres::Client;
+
+pub(crate) const LONG: Duration = Duration::from_secs(60);
+
+/// For tests that do not crash it.
+pub(crate) async fn server() -> &'static PostgresServer {
+    static SERVER: OnceCell<PostgresServer> = OnceCell::const_new();
+    let builder = PostgresServer::builder().setting("fsync", "off").setting("max_connections", 500);
+    SERVER.get_or_init(async || builder.start().await.unwrap()).await
+}
+
+pub(crate) async fn database() -> PostgresDatabase {
+    server().await.create_database().await.unwrap()
+}
+
+pub(crate) async fn connect(url: String) -> PostgresBackend {
+    PostgresBackend::connect(url).await.unwrap()
+}
+
+/// A backend on a new database, and a plain connection to the same.
+pub(crate) async fn fresh() -> (PostgresDatabase, PostgresBackend, Client) {
+    let database = database().await;
+    let (backend, client) = (connect(database.url()).await, database.connection().await.unwrap());
+    (database, backend, client)
+}
+
+pub(crate) fn claim(key: &str) -> Claim {
+    Claim::new(key, Mode::Exclusive, LONG)
+}
+
+pub(crate) async fn grant(backend: &PostgresBackend, claim: &Claim) -> u64 {
+    match backend.acquire(claim).await.unwrap() {
+        Acquisition::Granted { fence } => fence,
+        other => panic!("expected a grant, got {other:?}"),
+    }
+}
+
+pub(crate) async fn count(client: &Client, from: &str) -> i64 {
+    client.query_one(&format!("SELECT count(*) FROM {from}"), &[]).await.unwrap().get(0)
+}
+
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < LONG / 2, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Has `callers` on each manager take one key five times, and checks that they never overlap.
+pub(crate) async fn contend(managers: &[LockManager], callers: usize) {
+    let last = &std::cell::Cell::new(0);
+    let callers = managers.iter().cycle().take(managers.len() * callers).map(async |locks| {
+        for _ in 0..5 {
+            let body = async |lease: lock_core::Lease| {
+                assert!(last.replace(lease.fence()) < lease.fence());
+                tokio::task::yield_now().await;
+                assert_eq!(last.get(), lease.fence());
+            };
+            locks.lock("hot").wait(LONG).run(body).await.unwrap();
+        }
+    });
+    futures_util::future::join_all(callers).await;
+}
