@@ -1,0 +1,105 @@
+//! A service and its unit tests. Run them with `cargo test --example payment_service`.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use lock_core::{LockError, distributed_lock};
+
+#[derive(Debug)]
+enum PaymentError {
+    AlreadyPaid,
+    Lock(LockError),
+}
+
+impl From<LockError> for PaymentError {
+    fn from(error: LockError) -> Self {
+        Self::Lock(error)
+    }
+}
+
+#[derive(Default)]
+struct Payments {
+    paid: Mutex<HashSet<u64>>,
+}
+
+impl Payments {
+    #[distributed_lock(key = "order:{order}", ttl = 10, wait = 90)]
+    async fn pay(&self, order: u64, gateway_takes: Duration) -> Result<(), PaymentError> {
+        if self.paid.lock().unwrap().contains(&order) {
+            return Err(PaymentError::AlreadyPaid);
+        }
+        tokio::time::sleep(gateway_takes).await;
+        self.paid.lock().unwrap().insert(order);
+        Ok(())
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), LockError> {
+    lock_examples::manager().await?.install()?;
+    let payments = Payments::default();
+    let click = || payments.pay(7, Duration::from_millis(50));
+    for result in <[_; 2]>::from(tokio::join!(click(), click())) {
+        match result {
+            Ok(()) => println!("Charged."),
+            Err(PaymentError::AlreadyPaid) => println!("Already paid."),
+            Err(PaymentError::Lock(error)) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// On virtual time, so these minutes pass at once.
+#[cfg(test)]
+mod tests {
+    use lock_testkit::MemoryBackend;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_double_click_charges_once() {
+        let locks = MemoryBackend::virtual_time();
+        let _installed = locks.install();
+        let payments = Payments::default();
+        let results = tokio::join!(payments.pay(7, MINUTE), payments.pay(7, MINUTE));
+        assert!(matches!(results, (Ok(()), Err(PaymentError::AlreadyPaid))));
+        assert_eq!(locks.locked_keys(), ["order:7", "order:7"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_order_held_elsewhere_is_busy() {
+        let locks = MemoryBackend::virtual_time();
+        let _installed = locks.install();
+        let _rival = locks.hold("order:7").await;
+        let result = Payments::default().pay(7, MINUTE).await;
+        assert!(matches!(result, Err(PaymentError::Lock(LockError::Busy { .. }))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lost_lock_stops_the_payment() {
+        let locks = MemoryBackend::virtual_time();
+        let _installed = locks.install();
+        let payments = Payments::default();
+        let (result, ()) = tokio::join!(payments.pay(7, MINUTE), async {
+            tokio::time::sleep(MINUTE / 2).await;
+            locks.lose("order:7");
+        });
+        assert!(matches!(result, Err(PaymentError::Lock(LockError::Lost { .. }))));
+        assert!(payments.paid.lock().unwrap().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_is_charged_while_the_store_is_down() {
+        let locks = MemoryBackend::virtual_time();
+        let _installed = locks.install();
+        locks.fail();
+        let spawned = tokio::spawn(async { Payments::default().pay(7, MINUTE).await });
+        assert!(matches!(
+            spawned.await.unwrap(),
+            Err(PaymentError::Lock(LockError::Backend { .. }))
+        ));
+    }
+}
