@@ -20,6 +20,7 @@ mod meters;
 mod reentry;
 mod request;
 mod resolve;
+mod response;
 mod section;
 mod span;
 mod store;
