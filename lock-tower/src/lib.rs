@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+
+mod body;
+mod exchange;
+mod future;
+mod layer;
+mod scope;
+mod service;
+
+pub use body::LockBody;
+pub use future::LockFuture;
+pub use layer::LockLayer;
+pub use scope::{ManagerLayer, ManagerService, Scoped};
+pub use service::LockService;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
