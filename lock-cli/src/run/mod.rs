@@ -1,0 +1,61 @@
+//! `lockctl run`: take the lock, see the command's process group to its end, release.
+//!
+//! Two assistants are this same executable under other names. The [`launcher`] becomes the
+//! command, and the [`keeper`] kills the command's group if `lockctl` cannot.
+
+mod acquire;
+mod group;
+mod keeper;
+mod launcher;
+mod signals;
+mod supervise;
+mod terminal;
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use lock_core::LockError;
+
+use self::signals::Signals;
+use self::supervise::End;
+use crate::args::{RunArgs, StoreArgs};
+use crate::failure::{Failure, Status};
+
+pub(crate) async fn run(store: &StoreArgs, args: &RunArgs) -> Result<u8, Failure> {
+    launcher::check(&args.command[0])?;
+    let mut signals = Signals::intercept().map_err(Failure::system("cannot catch signals"))?;
+    let guard = acquire::acquire(store, args, &mut signals).await?;
+    let end = supervise::supervise(args, &guard.lease(), &mut signals).await;
+    let released = guard.release().await;
+    match (end?, released) {
+        (End::Finished(status), Ok(())) => Ok(status),
+        (End::Finished(_), Err(lost)) => Err(lost.into()),
+        (End::Stopped, released) => {
+            let reason = match released {
+                Err(LockError::Lost { reason, .. }) => reason.to_string(),
+                _ => "its lease was about to run out with no renewal confirmed".to_owned(),
+            };
+            let key = &args.key;
+            let message = format!("lock {key:?} was lost and the command was stopped: {reason}");
+            Err(Failure::new(Status::Lost, message))
+        }
+    }
+}
+
+/// Does an assistant's work, if this process was started as one.
+pub(crate) fn as_assistant() -> Option<Result<u8, Failure>> {
+    let mut arguments = std::env::args_os().skip(1);
+    match arguments.next()?.to_str()?.strip_prefix("--as-")? {
+        keeper::ROLE => Some(Ok(keeper::serve())),
+        launcher::ROLE => Some(Err(launcher::serve(arguments))),
+        _ => None,
+    }
+}
+
+/// It gets a process group and a name of its own, so that what kills `lockctl` misses it.
+fn assistant(role: &str) -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(format!("lock-{role}")).arg(format!("--as-{role}")).process_group(0);
+    Ok(command)
+}

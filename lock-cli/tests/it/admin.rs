@@ -1,0 +1,66 @@
+//! `list`, `inspect` and `release`.
+
+use serde_json::Value;
+
+use super::*;
+
+#[tokio::test]
+async fn holders_and_waiters_are_shown() {
+    let (server, locks) = redis().await;
+    let held = locks.lock("k").label("first").acquire().await.unwrap();
+    let _other = locks.lock("other").acquire().await.unwrap();
+    let _waiter = Running::start(&server.url(), "--shared --label second", "true");
+    until_queued(&locks).await;
+    let show = async |words| finish(&mut lockctl(&server.url(), words)).await.out;
+
+    assert_eq!(show("list").await.lines().count(), 3);
+    let list = show("list k").await;
+    let row: Vec<_> = list.lines().nth(1).unwrap().split_whitespace().collect();
+    assert_eq!((list.lines().count(), &row[..5]), (2, &["k", "exclusive", "active", "1", "1"][..]));
+    let details = show("inspect k").await;
+    assert!(details.contains(&held.fence().to_string()) && details.contains("lockctl (second)"));
+
+    let lock: Value = serde_json::from_str(&show("inspect k --json").await).unwrap();
+    assert_eq!(lock["holders"][0]["fence"], held.fence());
+    assert_eq!(lock["holders"][0]["caller"]["label"], "first");
+    assert_eq!(lock["waiters"][0]["mode"], "shared");
+    assert_eq!(show("list none --json").await, "[]\n");
+    assert_eq!(show("inspect none").await, "\"none\" is free\n");
+}
+
+#[tokio::test]
+async fn control_characters_never_reach_the_output() {
+    let (server, locks) = redis().await;
+    let odd = "é\x1b[2J\n\x7f\u{9b}\u{202e}";
+    let _held = locks.lock(odd).label(odd).acquire().await.unwrap();
+    for words in ["list", "list --json", "inspect", "inspect --json", "release --force"] {
+        let out = finish(lockctl(&server.url(), words).arg(odd)).await.out;
+        assert!(out.contains('é') && out.lines().count() <= 2, "{out}");
+        assert!(!out.contains(['\x1b', '\x7f', '\u{9b}', '\u{202e}']), "{out:?}");
+    }
+    let json = finish(&mut lockctl(&server.url(), "list --json")).await.out;
+    assert_eq!(serde_json::from_str::<Value>(&json).unwrap()[0]["key"], odd);
+}
+
+#[tokio::test]
+async fn a_forced_release_waits_for_the_holder_unless_told_not_to() {
+    let (server, locks) = redis().await;
+    let _held = locks.lock("k").acquire().await.unwrap();
+    for (words, status, free) in [
+        ("release k", 64, false),
+        ("release k --force", 0, false),
+        ("release k --force --now", 0, true),
+    ] {
+        assert_eq!(finish(&mut lockctl(&server.url(), words)).await.status, status);
+        assert_eq!(locks.inspect("k").await.unwrap().is_free(), free, "{words}");
+    }
+}
+
+#[tokio::test]
+async fn administration_does_not_wait_out_a_restart() {
+    let (server, _) = redis().await;
+    let url = format!("redis://{}?restart_grace=1h", server.address());
+    for words in ["list", "inspect k", "release k --force"] {
+        assert_eq!(finish(&mut lockctl(&url, words)).await.status, 0, "{words}");
+    }
+}

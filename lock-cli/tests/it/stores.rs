@@ -1,0 +1,45 @@
+//! Every kind of deployment.
+
+use lock_testkit::{RedisCluster, RedisSentinel};
+
+use super::*;
+
+/// The command is a second `lockctl`, which must see the first.
+async fn runs_and_lists(url: &str) {
+    let run = finish(lockctl(url, "run k --label outer --").args([LOCKCTL, "list"])).await;
+    assert!(run.status == 0 && run.out.contains("(outer)"), "{run:?}");
+    assert_eq!(finish(&mut lockctl(url, "list")).await.out, "no locks\n");
+}
+
+#[tokio::test]
+async fn tls_and_unix_sockets() {
+    let server = RedisServer::builder().tls().unix_socket().start().await.unwrap();
+    let authority = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&authority, &server.certificates().unwrap().ca).unwrap();
+    let url = format!("{}&tls_ca={}", server.tls_url().unwrap(), authority.path().display());
+    runs_and_lists(&url).await;
+    runs_and_lists(&server.unix_url().unwrap()).await;
+}
+
+#[tokio::test]
+async fn sentinel() {
+    runs_and_lists(&RedisSentinel::start().await.unwrap().url()).await;
+}
+
+#[tokio::test]
+async fn cluster() {
+    runs_and_lists(&RedisCluster::start().await.unwrap().url()).await;
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn postgres() {
+    let server = lock_testkit::PostgresServer::start().await.unwrap();
+    runs_and_lists(&server.url()).await;
+    assert_eq!(finish(&mut lockctl(&server.url(), "list --prefix a:")).await.status, 64);
+
+    let silent = lock_testkit::Proxy::start(server.address()).unwrap();
+    silent.go_silent();
+    let dead = finish(&mut lockctl(&server.database().url_via(silent.address()), "list")).await;
+    assert_eq!((dead.status, dead.err.lines().count()), (69, 1), "{dead:?}");
+}
