@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Acquisition, BackendError, Claim, Claimant, Mailbox, Mode, Notice};
-use crate::clock::Tick;
+use crate::clock::{Clock, Tick};
 use crate::error::LockError;
 use crate::hold::Grant;
 use crate::meters::Meters;
@@ -35,11 +35,11 @@ pub(crate) struct Win {
 }
 
 impl Win {
-    pub(crate) fn renew_at(&self, ttl: Duration) -> Tick {
+    pub(crate) fn renew_at(&self, ttl: Duration, clock: Clock) -> Tick {
         if self.inherited {
             self.arrived + timing::RAISE_INHERITED
         } else {
-            timing::renew_at(self.sent, ttl)
+            timing::renew_at(self.sent, ttl, clock)
         }
     }
 }

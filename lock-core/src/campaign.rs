@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, watch};
 
+use crate::backend::BackendError;
 use crate::error::LockError;
 use crate::lease::{Lease, OneKey};
 use crate::request::LockRequest;
@@ -64,21 +65,24 @@ impl Campaign {
     /// leads now.
     ///
     /// # Errors
-    /// The campaign is over: [`LockError::ShuttingDown`] after resigning or a shutdown, or
-    /// [`LockError::Invalid`].
+    /// The campaign is over: [`LockError::ShuttingDown`] after resigning or a shutdown,
+    /// [`LockError::Invalid`], or [`LockError::Backend`] if the backend panicked.
     ///
     /// # Cancel safety
     /// Dropping the future misses no change.
     pub async fn changed(&self) -> Result<bool, LockError> {
-        // The sender goes only after it has said why.
-        let _ = self.seen.lock().await.changed().await;
+        let running = self.seen.lock().await.changed().await.is_ok();
         if let Standing::Over(error) = &*self.standing.borrow() {
             return Err(error.clone());
+        }
+        if !running {
+            return Err(BackendError::new("the backend panicked, or its runtime ended").into());
         }
         Ok(self.is_leader())
     }
 
-    /// Ends the campaign, and waits until the key or the place in its queue is given up.
+    /// Ends the campaign, and waits until a leader's key is released. A candidate's place in the
+    /// queue is given up moments later.
     ///
     /// # Cancel safety
     /// Once polled, the campaign ends even if the future is dropped.
@@ -111,6 +115,7 @@ async fn stand(request: LockRequest, announce: watch::Sender<Standing>, resign: 
                 Err(error) => break Standing::Over(error),
             },
         };
+        (pauses, pause) = (Pauses::patient(), Duration::ZERO);
         announce.send_replace(Standing::Leader(guard.lease()));
         let next = tokio::select! {
             biased;

@@ -23,7 +23,11 @@ impl Add<Duration> for Tick {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(nanos(duration)))
+        match nanos(duration) {
+            // From a tick below zero, plain saturation would stop short of `NEVER`.
+            i64::MAX => Self::NEVER,
+            nanos => Self(self.0.saturating_add(nanos)),
+        }
     }
 }
 
@@ -66,5 +70,15 @@ impl Clock {
             std::future::pending::<()>().await;
         }
         tokio::time::sleep(tick - self.now()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn for_ever_is_never_even_on_a_clock_paused_before_the_epoch() {
+        assert_eq!(Tick(-1) + Duration::MAX, Tick::NEVER);
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! A call waits for a key only while it holds none that sorts after it, so calls cannot deadlock.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -15,6 +17,7 @@ use crate::hold::Hold;
 use crate::meters::Meters;
 use crate::tenancy::Tenancy;
 use crate::terms::Terms;
+use crate::timing;
 
 /// One call's effort to take its keys.
 pub(crate) struct Gathering<'a> {
@@ -93,13 +96,15 @@ impl<'a> Gathering<'a> {
         let store = self.engine.store();
         loop {
             let mut tenancy = None;
-            let taken = self.take_in_order(keys, &mut tenancy).await;
+            let mut taken = self.take_in_order(keys, &mut tenancy).await;
             let Some(mut tenancy) = tenancy else {
                 return Err(taken.err().unwrap_or_else(|| lapsed("")));
             };
             if taken.is_ok() && !self.terms.renew {
                 // A fixed lease counts from here, not from when the first key was won.
-                self.engine.watchdog.top_up(&tenancy.hold).await;
+                if let Err(error) = self.engine.watchdog.top_up(&tenancy.hold).await {
+                    taken = Err(LockError::backend(&keys[0], error));
+                }
             }
             let now = store.now();
             let error = match taken.map(|fence| self.start(&tenancy, now, now).map(|()| fence)) {
@@ -133,7 +138,7 @@ impl<'a> Gathering<'a> {
             let mut bids: Vec<Bid<'_>> =
                 tried.iter().map(|key| self.bid(key.clone(), deadline)).collect();
             let now = store.now();
-            let wins = join_all(bids.iter_mut().map(|bid| bid.win(now))).await;
+            let wins = self.attend(kept, join_all(bids.iter_mut().map(|bid| bid.win(now)))).await;
 
             let won = wins.iter().take_while(|win| win.is_ok()).count();
             for (bid, win) in bids.drain(..won).zip(wins.iter().flatten()) {
@@ -141,7 +146,8 @@ impl<'a> Gathering<'a> {
                 self.engine.watchdog.watch(&kept.insert(tenancy).hold, win.sent);
                 fence = win.fence;
             }
-            join_all(bids.iter_mut().map(|bid| bid.withdraw(store.patience))).await;
+            self.attend(kept, join_all(bids.iter_mut().map(|bid| bid.withdraw(store.patience))))
+                .await;
             let fatal = |error: &LockError| tried.len() == 1 || !error.is_busy();
             if let Some(error) = wins.into_iter().filter_map(Result::err).find(fatal) {
                 return Err(error);
@@ -150,6 +156,20 @@ impl<'a> Gathering<'a> {
             keys = &keys[won..];
         }
         Ok(fence)
+    }
+
+    /// Has the keys won so far renewed only while `work` is polled, so that a call which nobody
+    /// polls does not keep them for ever.
+    async fn attend<T>(&self, kept: &Option<Tenancy>, work: impl Future<Output = T>) -> T {
+        let store = self.engine.store();
+        let mut work = pin!(work);
+        poll_fn(|context| {
+            if let Some(tenancy) = kept {
+                tenancy.hold.attend_until(store.now() + store.patience + timing::PLACE);
+            }
+            work.as_mut().poll(context)
+        })
+        .await
     }
 
     fn bid(&self, key: String, deadline: Tick) -> Bid<'a> {
@@ -170,14 +190,15 @@ impl<'a> Gathering<'a> {
     }
 
     fn keep(&self, tenancy: Option<Tenancy>, bid: Bid<'_>, win: &Win) -> Tenancy {
-        let (grant, renew_at) = (bid.into_grant(win), win.renew_at(self.terms.ttl));
+        let clock = self.engine.store().clock;
+        let (grant, renew_at) = (bid.into_grant(win), win.renew_at(self.terms.ttl, clock));
         match tenancy {
             Some(tenancy) => {
                 tenancy.hold.add(grant, renew_at);
                 tenancy
             }
             None => {
-                let hold = Hold::new(*self.terms, self.engine.store().clock, grant, renew_at);
+                let hold = Hold::new(*self.terms, clock, grant, renew_at);
                 Tenancy::new(Arc::clone(self.engine), hold)
             }
         }

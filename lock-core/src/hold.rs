@@ -57,6 +57,8 @@ struct State {
     renew_at: Tick,
     /// When the caller got the keys. `NEVER` while it is still gathering them.
     started: Tick,
+    /// While keys are being gathered, when renewal stops unless the call is polled again.
+    attended_until: Tick,
     /// Where the watchdog's schedule has this hold. `NEVER` when it is not there.
     timer: Tick,
     /// The reason, and the index of the grant. Once set, it never changes.
@@ -87,6 +89,7 @@ impl Hold {
             grants: SmallVec::from_buf([grant]),
             renew_at,
             started: Tick::NEVER,
+            attended_until: Tick::NEVER,
             timer: Tick::NEVER,
             end: None,
             renewing: false,
@@ -101,6 +104,10 @@ impl Hold {
         state.valid_until = state.valid_until.min(grant.valid_until);
         state.renew_at = state.renew_at.min(renew_at);
         state.grants.push(grant);
+    }
+
+    pub(crate) fn attend_until(&self, until: Tick) {
+        self.state.lock().attended_until = until;
     }
 
     /// Starts `min_hold`, `max_hold` and a fixed lease, unless the hold has ended.
@@ -214,6 +221,10 @@ impl Hold {
         if state.end.is_some() || state.renewing || now < state.renew_at {
             return None;
         }
+        if state.started == Tick::NEVER && now >= state.attended_until {
+            state.end = Some((LossReason::Expired, 0));
+            return None;
+        }
         state.renewing = true;
         state.renew_at = Tick::NEVER;
         Some(self.round_of(&state))
@@ -242,7 +253,7 @@ impl Hold {
         let mut state = self.state.lock();
         state.renewing = false;
         if !self.is_fixed(&state) {
-            state.renew_at = state.renew_at.min(timing::renew_at(sent, self.terms.ttl));
+            state.renew_at = state.renew_at.min(timing::renew_at(sent, self.terms.ttl, self.clock));
         }
     }
 

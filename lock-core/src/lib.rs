@@ -28,6 +28,7 @@ mod sync;
 mod tenancy;
 mod terms;
 mod timing;
+mod turnstile;
 mod watchdog;
 
 pub use backend::{

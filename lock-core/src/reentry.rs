@@ -7,16 +7,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task;
 
 use crate::backend::Mode;
 use crate::engine::Engine;
 use crate::error::LockError;
 use crate::tenancy::Tenancy;
-
-/// A shared call takes one of a turnstile's permits, and any other call takes them all.
-const ALL: u32 = u32::MAX >> 3;
+use crate::turnstile::{Pass, Turnstile};
 
 thread_local! {
     /// The task id sets apart tasks of a `LocalSet` that runs inside a body.
@@ -37,17 +34,17 @@ struct Nesting {
     /// The keys that this call re-entered, in key order.
     reentered: Vec<(Arc<Turn>, Tenancy)>,
     /// Where the calls nested directly in this one take turns, by key.
-    turnstiles: HashMap<String, Arc<Semaphore>>,
+    turnstiles: HashMap<String, Arc<Turnstile>>,
 }
 
 /// A nested call's right to run.
 struct Turn {
     key: String,
     mode: Mode,
-    turnstile: Arc<Semaphore>,
+    turnstile: Arc<Turnstile>,
     /// The enclosing call's own turn. A nested future that outlives that call keeps it.
     above: Option<Arc<Turn>>,
-    permits: Vec<OwnedSemaphorePermit>,
+    passes: Vec<Pass>,
 }
 
 /// A key that an enclosing call holds, before the nested call has had its turn.
@@ -69,16 +66,12 @@ impl Reentry {
     pub(crate) async fn take_turn(&mut self) {
         let turn = &mut self.turn;
         let shared = turn.mode == Mode::Shared;
-        let mut wanted = vec![(Arc::clone(&turn.turnstile), if shared { 1 } else { ALL })];
+        turn.passes.push(turn.turnstile.enter(shared).await);
         // A writer inside a reader must also see off the readers beside that one.
         let mut above = turn.above.as_deref().filter(|_| !shared);
         while let Some(reader) = above.filter(|turn| turn.mode == Mode::Shared) {
-            wanted.push((Arc::clone(&reader.turnstile), ALL - 1));
+            turn.passes.push(reader.turnstile.upgrade().await);
             above = reader.above.as_deref();
-        }
-        for (turnstile, count) in wanted {
-            // A turnstile is never closed.
-            turn.permits.extend(turnstile.acquire_many_owned(count).await.ok());
         }
     }
 }
@@ -92,9 +85,12 @@ impl Frame {
             .push((Arc::new(reentry.turn), reentry.tenancy));
     }
 
+    pub(crate) fn reentered(&self) -> impl Iterator<Item = &Tenancy> {
+        self.nesting.iter().flat_map(|nesting| &nesting.reentered).map(|(_, tenancy)| tenancy)
+    }
+
     pub(crate) fn tenancies(&self) -> impl Iterator<Item = &Tenancy> {
-        let reentered = self.nesting.iter().flat_map(|nesting| &nesting.reentered);
-        self.own.iter().chain(reentered.map(|(_, tenancy)| tenancy))
+        self.own.iter().chain(self.reentered())
     }
 
     pub(crate) fn tenancies_mut(&mut self) -> impl Iterator<Item = &mut Tenancy> {
@@ -141,15 +137,13 @@ impl Frame {
         }
         let (tenancy, above) = (tenancy.share(), above.cloned());
         let turnstiles = &mut self.nesting.get_or_insert_default().turnstiles;
-        let turnstile = turnstiles
-            .entry(key.to_owned())
-            .or_insert_with(|| Arc::new(Semaphore::new(ALL as usize)));
+        let turnstile = turnstiles.entry(key.to_owned()).or_default();
         let turn = Turn {
             key: key.to_owned(),
             mode: wanted,
             turnstile: Arc::clone(turnstile),
             above,
-            permits: Vec::new(),
+            passes: Vec::new(),
         };
         Some(Ok(Reentry { turn, tenancy }))
     }

@@ -235,6 +235,12 @@ impl<K> LockRequest<K> {
                 gathered.fence
             });
         }
+        if fence.is_ok()
+            && let Some(loss) = frame.reentered().find_map(|outer| outer.hold.loss(store.now()))
+        {
+            // `run` would call its closure next, and that is already part of the body.
+            fence = Err(loss.into_error(false));
+        }
         match &fence {
             Ok(fence) => span.granted(single.then_some(*fence)),
             Err(error) => span.finish(error.outcome()),

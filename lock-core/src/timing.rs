@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use crate::clock::Tick;
+use crate::clock::{Clock, Tick};
 
 /// How long a place in a queue lasts, and so the most that dead waiters can delay live ones.
 pub(crate) const PLACE: Duration = Duration::from_secs(3);
@@ -43,8 +43,12 @@ pub(crate) fn valid_until(sent: Tick, lease: Duration) -> Tick {
 }
 
 /// A third of the way through the lease, moved back to a grid so that neighbours share a batch.
-pub(crate) fn renew_at(sent: Tick, ttl: Duration) -> Tick {
-    (sent + ttl / 3).round_down((ttl / 12).min(Duration::from_millis(16)))
+/// Virtual time has no grid, whose phase would make one run of a test differ from the next.
+pub(crate) fn renew_at(sent: Tick, ttl: Duration, clock: Clock) -> Tick {
+    match clock {
+        Clock::Real => (sent + ttl / 3).round_down((ttl / 12).min(Duration::from_millis(16))),
+        Clock::Virtual => sent + ttl / 3,
+    }
 }
 
 /// A grant that took longer than this to arrive is asked for again before the body starts.
@@ -52,9 +56,11 @@ pub(crate) fn stale_after(ttl: Duration) -> Duration {
     (ttl / 3).min(Duration::from_secs(1))
 }
 
-/// How long one renewal may take and still leave time to try a new connection.
-pub(crate) fn renewal_patience(ttl: Duration, usual: Duration) -> Duration {
-    (ttl / 4).max(Duration::from_millis(100)).min(usual)
+/// How long one renewal may take and still leave time to try a new connection. A lock that
+/// was handed over has far less than its `ttl` left.
+pub(crate) fn renewal_patience(ttl: Duration, lease_left: Duration, usual: Duration) -> Duration {
+    let of_what_is_left = (lease_left / 2).max(Duration::from_secs(1));
+    (ttl / 4).max(Duration::from_millis(100)).min(of_what_is_left).min(usual)
 }
 
 /// Retries crowd together as a lease runs out, so that an outage which ends in time is survived.
@@ -96,7 +102,6 @@ mod tests {
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     use super::*;
-    use crate::clock::Clock;
 
     #[test]
     fn every_ttl_is_renewed_well_inside_a_validity_that_ends_before_the_stores() {
@@ -104,8 +109,8 @@ mod tests {
         let sent = Clock::Real.now();
         for _ in 0..10_000 {
             let ttl = Duration::from_secs_f64(0.05 * 2_f64.powf(random.random_range(0.0..25.6)));
-            assert!(renew_at(sent, ttl) >= sent + ttl / 5, "{ttl:?}");
-            assert!(renew_at(sent, ttl) + ttl / 2 < valid_until(sent, ttl), "{ttl:?}");
+            assert!(renew_at(sent, ttl, Clock::Real) >= sent + ttl / 5, "{ttl:?}");
+            assert!(renew_at(sent, ttl, Clock::Real) + ttl / 2 < valid_until(sent, ttl), "{ttl:?}");
             assert!(valid_until(sent, ttl) + ttl / 100 < sent + ttl, "{ttl:?}");
         }
     }

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::faults::{Call, Fault, Faults};
 
 const GRANTS_REMEMBERED: usize = 10_000;
+const KEYS_BEFORE_A_SWEEP: usize = 64;
 
 /// A backend with every kind of lock and no server. Clones share one store; each `new` is apart.
 ///
@@ -36,6 +37,20 @@ struct Store {
     keys: FxHashMap<Arc<str>, KeyState>,
     last_number: u64,
     grants: VecDeque<Arc<str>>,
+    /// The number of keys at which the next sweep is due.
+    sweep_at: usize,
+}
+
+impl Store {
+    /// Forgets keys that ended by expiry, as under `min_hold`, which no later call may ever touch.
+    fn sweep(&mut self, now: u64) {
+        if self.keys.len() >= self.sweep_at {
+            self.keys.retain(|_, state| {
+                state.holders().chain(state.waiters()).any(|entry| entry.expires > now)
+            });
+            self.sweep_at = (self.keys.len() * 2).max(KEYS_BEFORE_A_SWEEP);
+        }
+    }
 }
 
 /// Holds a key as another process would, until dropped. It never expires and never fails.
@@ -167,14 +182,16 @@ impl MemoryBackend {
         change: impl FnOnce(&mut KeyState, &mut Step<&mut dyn FnMut() -> u64>) -> (T, bool),
     ) -> T {
         let mut store = self.store();
-        let Store { keys, last_number, grants } = &mut *store;
+        let now = self.now();
+        store.sweep(now);
+        let Store { keys, last_number, grants, .. } = &mut *store;
         let (key, mut state) =
             keys.remove_entry(key).unwrap_or_else(|| (key.into(), KeyState::default()));
         let mut next_number = || {
             *last_number += 1;
             *last_number
         };
-        let mut step = Step::new(self.now(), &mut next_number as &mut dyn FnMut() -> u64);
+        let mut step = Step::new(now, &mut next_number as &mut dyn FnMut() -> u64);
         let (answer, granted) = change(&mut state, &mut step);
 
         let handoffs = step.handoffs;

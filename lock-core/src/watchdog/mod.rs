@@ -82,8 +82,12 @@ impl Watchdog {
     }
 
     /// Renews a hold now, from the caller's task.
-    pub(crate) async fn top_up(&self, hold: &Hold) {
-        renewal::renew(self.store(), hold, hold.extra_round()).await;
+    pub(crate) async fn top_up(&self, hold: &Hold) -> Result<(), BackendError> {
+        let renewal = async {
+            renewal::renew(self.store(), hold, hold.extra_round()).await;
+            Ok(())
+        };
+        within(self.store().timeout, Box::pin(renewal)).await
     }
 
     /// Releases a key in the background.

@@ -86,14 +86,22 @@ impl Leftover {
         }
         drop(awaited);
 
-        let mut pauses = Pauses::patient();
-        while !self.released && store.now() < now + self.lifetime {
-            tokio::time::sleep(pauses.next()).await;
-            let _ = self.attempt(store, store.patience).await;
-        }
+        self.insist(store, now + self.lifetime).await;
+
         // This release may have overtaken an acquire on another connection.
-        for pause in timing::SWEEPS.into_iter().take(if self.stray { usize::MAX } else { 0 }) {
-            tokio::time::sleep(pause).await;
+        if self.stray {
+            for pause in timing::SWEEPS {
+                tokio::time::sleep(pause).await;
+                self.released = self.attempt(store, store.patience).await.is_ok();
+            }
+            self.insist(store, store.now() + self.lifetime).await;
+        }
+    }
+
+    async fn insist(&mut self, store: &Store, until: Tick) {
+        let mut pauses = Pauses::patient();
+        while !self.released && store.now() < until {
+            tokio::time::sleep(pauses.next()).await;
             let _ = self.attempt(store, store.patience).await;
         }
     }

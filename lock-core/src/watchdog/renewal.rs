@@ -13,9 +13,8 @@ use crate::timing::{self, Pauses};
 /// Runs until every key is renewed or the hold has ended. Gives the time at which the earliest
 /// confirmed request was sent.
 pub(super) async fn renew(store: &Store, hold: &Hold, round: Round) -> Tick {
-    let patience = timing::renewal_patience(hold.terms.ttl, store.patience);
     let renewals = round.grants.into_iter().enumerate().map(|(index, grant)| {
-        renew_key(store, hold, index, Claim { patience, ..store.claim(grant.claimant, round.ttl) })
+        renew_key(store, hold, index, store.claim(grant.claimant, round.ttl))
     });
     let sent: Option<Vec<Tick>> = join_all(renewals).await.into_iter().collect();
     let (sent, now) = (sent.unwrap_or_default(), store.now());
@@ -23,13 +22,15 @@ pub(super) async fn renew(store: &Store, hold: &Hold, round: Round) -> Tick {
     sent.into_iter().min().unwrap_or(now)
 }
 
-async fn renew_key(store: &Store, hold: &Hold, index: usize, claim: Claim) -> Option<Tick> {
+async fn renew_key(store: &Store, hold: &Hold, index: usize, mut claim: Claim) -> Option<Tick> {
     let mut pauses = None;
     loop {
         let sent = store.now();
         if hold.loss(sent).is_some() {
             return None;
         }
+        claim.patience =
+            timing::renewal_patience(hold.terms.ttl, hold.remaining(sent), store.patience);
         match store.renew(&claim).await {
             Ok(Renewal::Renewed) => return Some(sent),
             Ok(Renewal::NotHeld) => hold.lose(LossReason::Gone, index),
