@@ -9,6 +9,9 @@ use crate::context::Safety;
 /// A change of server is taken for a fresh restart only if the new one is younger than this.
 const RECENT: Duration = Duration::from_secs(600);
 
+/// A cluster node answers CLUSTERDOWN for this long after it starts, to renewals too.
+const CLUSTER_START: Duration = Duration::from_secs(2);
+
 /// One reading of INFO. A proxy may leave out any field, which then reads as harmless.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Info<'a> {
@@ -92,11 +95,12 @@ impl Health {
 
         // Holders cannot check their keys while a server loads, so its age proves nothing then.
         self.restarting |= info.loading || (replaced && info.age.is_some_and(|age| age < RECENT));
-        if self.restarting {
-            self.became_primary(Duration::ZERO, safety, now);
-            self.restarting = info.loading;
-        } else if let Some(age) = info.age {
-            self.became_primary(age, safety, now);
+        let age = if self.restarting { Some(Duration::ZERO) } else { info.age };
+        self.restarting = info.loading;
+        if let Some(age) = age {
+            let closed = if info.clustered { CLUSTER_START } else { Duration::ZERO };
+            let opens = now + closed.saturating_sub(age);
+            self.became_primary(age.saturating_sub(closed), safety, opens);
         }
         replaced
     }
@@ -195,6 +199,19 @@ mod tests {
         let loaded = start + Duration::from_secs(30);
         assert!(!learn(&mut health, "run_id:b\r\nuptime_in_seconds:39\r\nloading:0\r\n", loaded));
         assert_eq!(health.grace_left(loaded), Duration::from_secs(2));
+    }
+
+    #[test]
+    fn the_grace_of_a_cluster_node_counts_from_when_it_serves() {
+        for (uptime, left) in [(1, 4), (3, 2), (4, 1), (5, 0)] {
+            let (mut health, now) = (Health::default(), Instant::now());
+            learn(
+                &mut health,
+                &format!("cluster_enabled:1\r\nuptime_in_seconds:{uptime}\r\n"),
+                now,
+            );
+            assert_eq!(health.grace_left(now), Duration::from_secs(left));
+        }
     }
 
     #[test]
