@@ -1,0 +1,111 @@
+//! Judges a history. Pure: no clock, no I/O.
+
+mod bodies;
+mod exclusion;
+mod progress;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod updates;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+pub(crate) use progress::{RECOVERY_LIMIT, Resumption};
+
+use self::bodies::{Body, Excuse};
+use crate::clock::Time;
+use crate::history::{History, Loss};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rule {
+    /// Conflicting bodies ran at once.
+    Overlap,
+    /// A token was repeated or fell, or a re-entry did not have its holder's.
+    Token,
+    /// An increment was overwritten, or a rightful holder was refused.
+    LostUpdate,
+    /// The fenced store served a holder after its successor.
+    StaleAccess,
+    /// The store dropped a held lock, with no fault that loses data.
+    Forgotten,
+    /// Work did not resume in time.
+    NoProgress,
+    /// Something stayed in the store that no fault explains.
+    Leftover,
+    /// A worker met an error that no fault explains.
+    Surprise,
+}
+
+#[derive(Debug)]
+pub(crate) struct Violation {
+    pub(crate) rule: Rule,
+    pub(crate) at: Time,
+    pub(crate) evidence: Vec<String>,
+}
+
+impl Violation {
+    fn new(rule: Rule, at: Time, evidence: impl IntoIterator<Item = impl Debug>) -> Self {
+        Self { rule, at, evidence: evidence.into_iter().map(|item| format!("{item:?}")).collect() }
+    }
+}
+
+pub(crate) struct Verdict {
+    /// By rule, then by time.
+    pub(crate) violations: Vec<Violation>,
+    /// For each fault, how long work took to resume.
+    pub(crate) recoveries: Vec<Option<Duration>>,
+    pub(crate) frozen: usize,
+    pub(crate) starved: usize,
+    /// Bodies that began before a fault, and still had their lock when it was over.
+    pub(crate) survivors: usize,
+}
+
+pub(crate) fn check(history: &History) -> Verdict {
+    let bodies = bodies::assemble(history);
+    let mut violations = Vec::new();
+    for holds in bodies::by_key(&bodies) {
+        exclusion::check(&holds, &mut violations);
+        tokens::check(&holds, &mut violations);
+    }
+    tokens::check_reentries(&bodies, &mut violations);
+    updates::check(&history.accesses, &bodies, &mut violations);
+    let recoveries = progress::check(history, &mut violations);
+
+    for body in bodies.values().filter(|body| was_forgotten(body, history)) {
+        violations.push(Violation::new(Rule::Forgotten, body.until, [body]));
+    }
+    // A fault may strand a lock until its lease runs out. Nothing else may.
+    let calm_since = history.faults.last().map_or(Time::default(), |fault| fault.ended);
+    for leftover in &history.leftovers {
+        let since = leftover.since.unwrap_or(Time::NEVER);
+        if since > calm_since {
+            violations.push(Violation::new(Rule::Leftover, since, [leftover]));
+        }
+    }
+    let surprise = |error| Violation::new(Rule::Surprise, Time::default(), [error]);
+    violations.extend(history.surprises.iter().map(surprise));
+    violations.sort_by_key(|violation| (violation.rule, violation.at));
+
+    let excused = |why| bodies.values().filter(|body| body.excuse == Some(why)).count();
+    Verdict {
+        violations,
+        recoveries,
+        frozen: excused(Excuse::Frozen),
+        starved: excused(Excuse::Starved),
+        survivors: bodies.values().filter(|body| survived(body, history)).count(),
+    }
+}
+
+fn was_forgotten(body: &Body<'_>, history: &History) -> bool {
+    body.exit.is_some_and(|exit| exit.loss == Some(Loss::Gone))
+        && !history.faults.iter().any(|fault| {
+            fault.may_forget && fault.began <= body.until && body.entry.asked <= fault.ended
+        })
+}
+
+fn survived(body: &Body<'_>, history: &History) -> bool {
+    let next = history.faults.partition_point(|fault| fault.began < body.entry.at);
+    body.exit.is_some_and(|exit| exit.loss.is_none())
+        && history.faults.get(next).is_some_and(|fault| fault.ended < body.until)
+}

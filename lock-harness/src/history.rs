@@ -1,0 +1,140 @@
+//! Everything that a run records, which is all that the checker sees.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+use crate::schedule::Kind;
+
+/// One worker process. A killed worker's successor has the same seat and a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Worker {
+    pub(crate) seat: u64,
+    pub(crate) id: u64,
+}
+
+/// Unique within a run.
+pub(crate) type BodyId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mode {
+    Exclusive,
+    Shared,
+    Permits(u32),
+}
+
+/// The start of a body.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) body: BodyId,
+    pub(crate) worker: Worker,
+    pub(crate) mode: Mode,
+    /// Each key with its token.
+    pub(crate) keys: Vec<(String, u64)>,
+    /// The enclosing body whose lock this one re-entered.
+    pub(crate) within: Option<BodyId>,
+    pub(crate) asked: Time,
+    pub(crate) at: Time,
+}
+
+/// The end of a body, by return or by drop.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Exit {
+    pub(crate) body: BodyId,
+    pub(crate) at: Time,
+    /// The end of the lease, as the body last saw it while it was held.
+    pub(crate) deadline: Time,
+    pub(crate) loss: Option<Loss>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Loss {
+    /// No renewal was confirmed in time.
+    Expired,
+    /// The store said that it does not have the lock.
+    Gone,
+}
+
+/// A time in which the thread that polls a worker's bodies did not turn.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub(crate) worker: Worker,
+    pub(crate) from: Time,
+    pub(crate) to: Time,
+    /// How much of it the thread was ready and waiting for a core, as the kernel counts it.
+    pub(crate) starved: Duration,
+}
+
+/// A line of a worker's journal.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Event {
+    Entry(Entry),
+    Exit(Exit),
+    Stall(Stall),
+    /// An error that no fault explains.
+    Surprise(String),
+}
+
+/// A read or a write for the fenced store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub(crate) body: BodyId,
+    pub(crate) key: String,
+    pub(crate) token: u64,
+    pub(crate) write: Option<u64>,
+}
+
+/// A request, and what the fenced store made of it.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Access {
+    pub(crate) request: Request,
+    pub(crate) at: Time,
+    pub(crate) accepted: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Fault {
+    pub(crate) kind: Kind,
+    /// The worker that was killed or frozen, or whose own link suffered.
+    pub(crate) victim: Option<Worker>,
+    pub(crate) began: Time,
+    /// From when progress is owed: the end of a passing fault, or the start of a lasting one.
+    pub(crate) due: Time,
+    /// When everything was whole again.
+    pub(crate) ended: Time,
+    /// Whether the store is allowed to have dropped locks that it had confirmed.
+    pub(crate) may_forget: bool,
+}
+
+/// Something in the lock store after the workers have gone.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Leftover {
+    pub(crate) what: String,
+    /// When it was made. `None` if it will never expire.
+    pub(crate) since: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    pub(crate) seats: u64,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) exits: Vec<Exit>,
+    pub(crate) stalls: Vec<Stall>,
+    pub(crate) surprises: Vec<String>,
+    /// In the order in which the fenced store served them.
+    pub(crate) accesses: Vec<Access>,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) leftovers: Vec<Leftover>,
+}
+
+impl History {
+    pub(crate) fn add(&mut self, event: Event) {
+        match event {
+            Event::Entry(entry) => self.entries.push(entry),
+            Event::Exit(exit) => self.exits.push(exit),
+            Event::Stall(stall) => self.stalls.push(stall),
+            Event::Surprise(error) => self.surprises.push(error),
+        }
+    }
+}

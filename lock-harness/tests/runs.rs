@@ -1,0 +1,73 @@
+//! Short seeded runs against real servers: one on each deployment, and two that must fail.
+
+use std::process::Command;
+
+struct Run {
+    code: Option<i32>,
+    report: String,
+}
+
+impl Run {
+    fn of(arguments: &str) -> Self {
+        // PostgreSQL may run as another user, who must be able to reach its directory.
+        let shared = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        let records = tempfile::Builder::new().permissions(shared).tempdir().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_lock-harness"));
+        let output = command.args(arguments.split(' ')).env("TMPDIR", records.path()).output();
+        let output = output.unwrap();
+        let report = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        println!("lock-harness {arguments}\n{report}");
+        Self { code: output.status.code(), report }
+    }
+
+    fn total(&self, name: &str) -> usize {
+        let mut totals = self.report.lines().filter_map(|line| line.split_once(": "));
+        totals.find(|&(label, _)| label == name).expect(name).1.parse().unwrap()
+    }
+
+    fn passes(self, faults: usize) -> Self {
+        assert_eq!(self.code, Some(0));
+        assert_eq!(self.total("faults"), faults);
+        assert!(self.total("guarded updates") > 0);
+        self
+    }
+
+    fn fails_with_an_overlap(self, seed: u64) {
+        assert_eq!(self.code, Some(1));
+        assert!(self.report.contains("VIOLATION Overlap"));
+        assert!(self.report.contains(&format!("FAILED with seed {seed};")));
+    }
+}
+
+#[test]
+fn one_server_keeps_its_promises() {
+    let only = "kill-worker,freeze-worker,silence-link,flush-scripts,restart-empty";
+    let run = Run::of(&format!("standalone --seed 1 --only {only}")).passes(5);
+    assert!(run.total("bodies frozen past their lease") > 0);
+}
+
+#[test]
+fn a_sentinel_group_keeps_its_promises() {
+    Run::of("sentinel --seed 1 --only isolate-primary,request-failover").passes(2);
+}
+
+#[test]
+fn a_cluster_keeps_its_promises() {
+    Run::of("cluster --seed 1 --only isolate-primary,restart-empty,reshard").passes(3);
+}
+
+#[test]
+fn postgres_keeps_its_promises() {
+    Run::of("postgres --seed 1 --only kill-worker,cut-link,kill-postgres").passes(3);
+}
+
+#[test]
+fn without_replica_confirmation_bodies_overlap() {
+    Run::of("cluster --seed 2 --only isolate-primary --url-options min_replicas=0")
+        .fails_with_an_overlap(2);
+}
+
+#[test]
+fn without_the_local_deadline_bodies_overlap() {
+    Run::of("standalone --seed 2 --only silence-link --finish-on-lost").fails_with_an_overlap(2);
+}
