@@ -58,8 +58,8 @@ pub(crate) struct Decision {
     pub(crate) change: Change,
     /// Hand-offs to this backend's own waiters, to post once the change is saved.
     pub(crate) handoffs: Vec<Handoff>,
-    /// This runtime's waiters that no notification will reach.
-    pub(crate) unreachable: Vec<OwnerToken>,
+    /// This runtime's waiters that no notification will reach, with their tickets.
+    pub(crate) unreachable: Vec<(OwnerToken, u64)>,
 }
 
 /// `route` is that of any call that joins the queue.
@@ -90,8 +90,8 @@ pub(crate) fn decide(
     }
     let live = record.state.waiters().filter(|waiter| waiter.expires > now);
     let unreachable = live
-        .map(|waiter| waiter.owner)
-        .filter(|owner| record.routes.get(owner) == Some(&Route { listening: false, ..route }))
+        .map(|waiter| (waiter.owner, waiter.number))
+        .filter(|(owner, _)| record.routes.get(owner) == Some(&Route { listening: false, ..route }))
         .collect();
     let leases = record.leases();
     let evicts = record.state.is_empty() || before.keys().any(|fence| !leases.contains_key(fence));

@@ -6,8 +6,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_core::BackendError;
-use lock_core::backend::OwnerToken;
+use lock_core::backend::admission::Entry;
+use lock_core::backend::{Handoff, OwnerToken};
+use lock_core::{BackendError, HolderState};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout};
 
@@ -35,7 +36,7 @@ pub(crate) struct Keeper {
     inbox: UnboundedReceiver<Job>,
     jobs: Vec<Job>,
     /// Waiters that the keeper looks out for, because no notification will reach them.
-    watched: Vec<OwnerToken>,
+    watched: Vec<(OwnerToken, u64)>,
     races_lost: u32,
     round_took: Duration,
     /// The highest token seen among the holders, and since when.
@@ -192,8 +193,14 @@ impl Keeper {
             self.progress = (newest, Instant::now());
         }
         let waiting: HashSet<_> = record.state.waiters().map(|waiter| waiter.owner).collect();
-        for served in self.watched.extract_if(.., |owner| !waiting.contains(owner)) {
-            self.desk.notices.nudge(served);
+        for (owner, ticket) in self.watched.extract_if(.., |(owner, _)| !waiting.contains(owner)) {
+            match record.state.holder(owner).filter(|holder| holder.state == HolderState::Active) {
+                // A grant is visible only once it is durable.
+                Some(&Entry { number: fence, .. }) => {
+                    self.desk.notices.hand_off(Handoff { owner, ticket, fence });
+                }
+                None => self.desk.notices.nudge(owner),
+            }
         }
     }
 }

@@ -1,4 +1,12 @@
 //! The backend against real servers.
 
 mod conformance;
+mod connecting;
+mod contention;
+mod crashes;
 mod setup;
+mod table;
+#[cfg(feature = "tls")]
+mod tls;
+mod transactions;
+mod wake_ups;

@@ -71,3 +71,27 @@ pub(crate) async fn contend(managers: &[LockManager], callers: usize) {
     });
     futures_util::future::join_all(callers).await;
 }
+
+pub(crate) async fn is_busy(backend: &PostgresBackend, key: &str) -> bool {
+    backend.acquire(&claim(key)).await.unwrap() == Acquisition::Busy
+}
+
+/// Joins the queue or keeps its place, and says whether a notice is promised.
+pub(crate) async fn enqueue(backend: &PostgresBackend, claim: &Claim) -> bool {
+    match backend.acquire(&claim.with_place(Some(LONG))).await.unwrap() {
+        Acquisition::Queued { notified, .. } => notified,
+        other => panic!("expected a place in the queue, got {other:?}"),
+    }
+}
+
+/// Sets a parameter for the sessions that start from now on.
+pub(crate) async fn set_default(database: &PostgresDatabase, setting: &str) {
+    let sql = format!("ALTER DATABASE {} SET {setting}", database.name());
+    server().await.database().connection().await.unwrap().batch_execute(&sql).await.unwrap();
+}
+
+/// Counts the backend's own sessions in the client's database.
+pub(crate) async fn sessions(client: &Client, condition: &str) -> i64 {
+    let ours = "datname = current_database() AND application_name = 'lock-postgres'";
+    count(client, &format!("pg_stat_activity WHERE {ours} AND {condition}")).await
+}
