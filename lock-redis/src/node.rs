@@ -47,6 +47,7 @@ impl Node {
         })
     }
 
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
     pub(crate) fn failures(&self) -> u64 {
         self.failures.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! Test tools for distributed locks.
+#![doc = include_str!("../README.md")]
 
 pub mod conformance;
 

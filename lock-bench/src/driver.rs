@@ -1,0 +1,151 @@
+//! Runs callers against one lock implementation for a fixed time.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Barrier};
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+
+/// Connections open and caches fill during this, before the clock starts.
+const WARM_UP: Duration = Duration::from_millis(150);
+
+/// One way to take a lock, run a body and release.
+pub(crate) trait Lock: Send + Sync + 'static {
+    /// Gives what [`Turn::work`] gave.
+    fn cycle(&self, turn: Turn) -> impl Future<Output = Option<Instant>> + Send;
+}
+
+/// Who calls, and on which keys.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// Each has its own runtime and connections, like a process.
+    pub(crate) clients: usize,
+    pub(crate) callers: usize,
+    pub(crate) one_key: bool,
+    pub(crate) padding: &'static str,
+    pub(crate) body: Duration,
+    pub(crate) current_thread: bool,
+}
+
+impl Shape {
+    pub(crate) fn distinct(callers: usize) -> Self {
+        Self {
+            clients: 1,
+            callers,
+            one_key: false,
+            padding: "",
+            body: Duration::ZERO,
+            current_thread: false,
+        }
+    }
+}
+
+/// One cycle's key, as its `Display`, and its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    number: u64,
+    padding: &'static str,
+    body: Duration,
+}
+
+impl Turn {
+    /// Spins, since tokio's timer cannot do 200 µs. Gives the moment of entry if there is a body.
+    pub(crate) fn work(self) -> Option<Instant> {
+        let entered = (!self.body.is_zero()).then(Instant::now)?;
+        while entered.elapsed() < self.body {
+            std::hint::spin_loop();
+        }
+        Some(entered)
+    }
+}
+
+impl fmt::Display for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.padding)?;
+        self.number.fmt(f)
+    }
+}
+
+/// What one round measured.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sample {
+    pub(crate) per_second: f64,
+    /// With the warm-up and the cycles under way at the end.
+    pub(crate) all_cycles: u64,
+    pub(crate) p99_wait: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Window {
+    open: AtomicBool,
+    over: AtomicBool,
+    counted: AtomicU64,
+    all: AtomicU64,
+}
+
+pub(crate) fn runtime(current_thread: bool) -> Runtime {
+    let mut builder =
+        if current_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.enable_all().build().expect("a tokio runtime")
+}
+
+pub(crate) fn drive<L: Lock>(
+    shape: Shape,
+    length: Duration,
+    connect: &(impl AsyncFn() -> L + Sync),
+) -> Sample {
+    let (window, connected) = (Arc::new(Window::default()), Barrier::new(shape.clients + 1));
+    let client = || {
+        runtime(shape.current_thread).block_on(async {
+            let lock = Arc::new(connect().await);
+            connected.wait();
+            let callers = (0..shape.callers)
+                .map(|_| call_until_over(Arc::clone(&lock), shape, Arc::clone(&window)));
+            JoinSet::from_iter(callers).join_all().await.concat()
+        })
+    };
+    std::thread::scope(|scope| {
+        let clients: Vec<_> = (0..shape.clients).map(|_| scope.spawn(client)).collect();
+        connected.wait();
+        std::thread::sleep(WARM_UP);
+        let began = Instant::now();
+        window.open.store(true, Ordering::Relaxed);
+        std::thread::sleep(length);
+        window.over.store(true, Ordering::Relaxed);
+        let elapsed = began.elapsed();
+
+        let mut waits: Vec<Duration> =
+            clients.into_iter().flat_map(|client| client.join().unwrap()).collect();
+        waits.sort_unstable();
+        Sample {
+            per_second: window.counted.load(Ordering::Relaxed) as f64 / elapsed.as_secs_f64(),
+            all_cycles: window.all.load(Ordering::Relaxed),
+            p99_wait: waits.get(waits.len() * 99 / 100).copied(),
+        }
+    })
+}
+
+/// Waits that end after the window closes count too: leaving them out would hide starvation.
+async fn call_until_over(lock: Arc<impl Lock>, shape: Shape, window: Arc<Window>) -> Vec<Duration> {
+    let first = u64::from(rand::random::<u32>()) * 1_000_000;
+    let (mut waits, mut counted, mut all) = (Vec::new(), 0, 0);
+    while !window.over.load(Ordering::Relaxed) {
+        let turn = Turn {
+            number: if shape.one_key { 0 } else { first + all },
+            padding: shape.padding,
+            body: shape.body,
+        };
+        let asked = (!shape.body.is_zero()).then(Instant::now);
+        let entered = lock.cycle(turn).await;
+        all += 1;
+        if window.open.load(Ordering::Relaxed) {
+            counted += u64::from(!window.over.load(Ordering::Relaxed));
+            waits.extend(entered.zip(asked).map(|(entered, asked)| entered - asked));
+        }
+    }
+    window.counted.fetch_add(counted, Ordering::Relaxed);
+    window.all.fetch_add(all, Ordering::Relaxed);
+    waits
+}

@@ -1,0 +1,70 @@
+//! The Redis locks that we are measured against.
+
+use std::time::{Duration, Instant};
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, Script};
+
+use crate::driver::{Lock, Turn};
+
+const TTL: Duration = Duration::from_secs(30);
+
+/// With its default retry settings.
+pub(crate) struct Rslock(rslock::LockManager);
+
+impl Rslock {
+    pub(crate) fn standalone(url: &str) -> Self {
+        Self(rslock::LockManager::new(vec![url]))
+    }
+
+    pub(crate) fn cluster(urls: Vec<String>) -> Self {
+        Self(rslock::LockManager::new_cluster(urls).unwrap())
+    }
+}
+
+impl Lock for Rslock {
+    async fn cycle(&self, turn: Turn) -> Option<Instant> {
+        let lock = self.0.acquire_no_guard(format!("bench:{turn}").as_bytes(), TTL).await.unwrap();
+        let entered = turn.work();
+        self.0.unlock(&lock).await;
+        entered
+    }
+}
+
+/// `SET NX PX` and a release script on one multiplexed connection, polling each millisecond.
+pub(crate) struct ByHand {
+    connection: MultiplexedConnection,
+    release: Script,
+}
+
+impl ByHand {
+    pub(crate) async fn connect(url: &str) -> Self {
+        let address = url
+            .into_connection_info()
+            .unwrap()
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let config = AsyncConnectionConfig::new().set_response_timeout(Some(TTL));
+        let connection = Client::open(address)
+            .unwrap()
+            .get_multiplexed_async_connection_with_config(&config)
+            .await;
+        let release = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
+        Self { connection: connection.unwrap(), release: Script::new(release) }
+    }
+}
+
+impl Lock for ByHand {
+    async fn cycle(&self, turn: Turn) -> Option<Instant> {
+        let (key, token, mut connection) =
+            (format!("bench:{turn}"), rand::random::<[u8; 16]>(), self.connection.clone());
+        let mut set = redis::cmd("SET");
+        set.arg(&key).arg(&token[..]).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
+        while !set.query_async::<bool>(&mut connection).await.unwrap() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        let entered = turn.work();
+        self.release.key(&key).arg(&token[..]).invoke_async::<()>(&mut connection).await.unwrap();
+        entered
+    }
+}

@@ -1,0 +1,170 @@
+//! The workloads, each on servers of its own.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use lock_redis::RedisBackend;
+use lock_testkit::{MemoryBackend, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
+
+use crate::driver::{Shape, runtime};
+use crate::ours::{self, Attribute, on_redis};
+use crate::race::{Plan, Race, Standings};
+use crate::rivals::{ByHand, Rslock};
+use crate::server_stats::ServerStats;
+use crate::{compile, held, postgres, queue};
+
+pub(crate) const NAMES: [&str; 19] = [
+    "256",
+    "16",
+    "1",
+    "one-key",
+    "one-key-far",
+    "4096",
+    "current-thread",
+    "long-keys",
+    "replicated",
+    "cluster",
+    "kinds",
+    "hot-kinds",
+    "many-keys",
+    "memory",
+    "queue",
+    "postgres",
+    "held",
+    "held-million",
+    "compile",
+];
+
+/// Gives the standings of a workload that belongs in the chart.
+pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
+    let server = runtime(true).block_on(RedisServer::start())?;
+    let stats = || Some(ServerStats::of([server.address()]));
+    let url = &server.url();
+    let versus = |title, shape| three_way(Race::new(title, stats()), shape, url).run(plan);
+    let loaded = Shape::distinct(256);
+    let contended = Shape {
+        clients: 4,
+        one_key: true,
+        body: Duration::from_micros(200),
+        current_thread: true,
+        ..Shape::distinct(8)
+    };
+
+    match name {
+        "256" => return Ok(Some(versus("256 callers, distinct keys", loaded))),
+        "16" => return Ok(Some(versus("16 callers, distinct keys", Shape::distinct(16)))),
+        "1" => return Ok(Some(versus("1 caller", Shape::distinct(1)))),
+        "one-key" => {
+            return Ok(Some(versus("One key, 4 clients x 8 callers, 200 µs body", contended)));
+        }
+        "one-key-far" => {
+            let proxy = Proxy::start(server.address())?;
+            proxy.delay(Duration::from_millis(1));
+            let url = server.url_via(proxy.address());
+            return Ok(Some(
+                three_way(Race::new("The same, 1 ms each way", stats()), contended, &url).run(plan),
+            ));
+        }
+        "4096" => drop(versus("4,096 callers", Shape::distinct(4096))),
+        "current-thread" => {
+            versus("256 callers, current-thread runtime", Shape { current_thread: true, ..loaded });
+            versus(
+                "1 caller, current-thread runtime",
+                Shape { current_thread: true, ..Shape::distinct(1) },
+            );
+        }
+        "long-keys" => drop(versus(
+            "256 callers, 2,048-byte keys",
+            Shape { padding: "k".repeat(2026).leak(), ..loaded },
+        )),
+        "replicated" => replicated(plan)?,
+        "cluster" => cluster(plan)?,
+        "kinds" => {
+            Race::new("256 callers, distinct keys, by interface and kind", stats())
+                .enter("attribute", loaded, async || Attribute(on_redis(url).await))
+                .enter("released guard", loaded, async || ours::ReleasedGuard(on_redis(url).await))
+                .enter("dropped guard", loaded, async || ours::DroppedGuard(on_redis(url).await))
+                .enter("shared", loaded, async || ours::Shared(on_redis(url).await))
+                .enter("permits", loaded, async || ours::Permits(on_redis(url).await))
+                .enter("2 keys", loaded, async || ours::TwoKeys(on_redis(url).await))
+                .run(plan);
+        }
+        "hot-kinds" => {
+            let hot = Shape { one_key: true, ..loaded };
+            Race::new("256 callers, one key", stats())
+                .enter("shared", hot, async || ours::Shared(on_redis(url).await))
+                .enter("100 permits", hot, async || ours::Permits(on_redis(url).await))
+                .enter("exclusive", hot, async || Attribute(on_redis(url).await))
+                .run(plan);
+        }
+        "many-keys" => {
+            Race::new("1 caller, by keys in the call", stats())
+                .enter("1 key", Shape::distinct(1), async || Attribute(on_redis(url).await))
+                .enter("2 keys", Shape::distinct(1), async || ours::TwoKeys(on_redis(url).await))
+                .enter("1,000 keys", Shape::distinct(1), async || {
+                    ours::ThousandKeys(on_redis(url).await)
+                })
+                .run(plan);
+        }
+        "memory" => {
+            Race::new("1 caller, memory backend", None)
+                .enter("attribute", Shape::distinct(1), async || {
+                    Attribute(MemoryBackend::new().manager())
+                })
+                .enter("builder", Shape::distinct(1), async || {
+                    ours::Builder(MemoryBackend::new().manager())
+                })
+                .run(plan);
+        }
+        "queue" => {
+            let redis = || RedisBackend::builder(url).connect_lazy().unwrap();
+            Race::new("Join, leave, join and hand over", None)
+                .enter_with("10 waiters", |length| queue::churn(redis(), 10, length))
+                .enter_with("10,000 waiters", |length| queue::churn(redis(), 10_000, length))
+                .run(plan);
+            Race::new("The same, memory backend", None)
+                .enter_with("10 waiters", |length| queue::churn(MemoryBackend::new(), 10, length))
+                .enter_with("10,000 waiters", |length| {
+                    queue::churn(MemoryBackend::new(), 10_000, length)
+                })
+                .run(plan);
+        }
+        "postgres" => postgres::run(plan)?,
+        "held" => held::run(100_000, 6)?,
+        "held-million" => held::run(1_000_000, 30)?,
+        "compile" => compile::run(plan)?,
+        _ => bail!("no workload is named {name}"),
+    }
+    Ok(None)
+}
+
+fn three_way<'a>(race: Race<'a>, shape: Shape, url: &'a str) -> Race<'a> {
+    race.enter("ours", shape, async || Attribute(on_redis(url).await))
+        .enter("rslock", shape, async || Rslock::standalone(url))
+        .enter("by hand", shape, async || ByHand::connect(url).await)
+}
+
+/// Only ours waits for the replica.
+fn replicated(plan: Plan) -> Result<()> {
+    let pair = runtime(true).block_on(RedisReplicaPair::builder().direct().start())?;
+    for (title, callers) in [("256 callers, one replica", 256), ("1 caller, one replica", 1)] {
+        let stats = ServerStats::of([pair.primary().address()]);
+        three_way(Race::new(title, Some(stats)), Shape::distinct(callers), &pair.url()).run(plan);
+    }
+    Ok(())
+}
+
+fn cluster(plan: Plan) -> Result<()> {
+    let cluster = runtime(true).block_on(
+        RedisCluster::builder().direct().failure_timeout(Duration::from_secs(15)).start(),
+    )?;
+    let (url, nodes): (String, Vec<String>) =
+        (cluster.url(), cluster.nodes().iter().map(RedisNode::url).collect());
+    for (title, callers) in [("256 callers, three shards", 256), ("1 caller, three shards", 1)] {
+        Race::new(title, Some(ServerStats::of(cluster.nodes().iter().map(RedisNode::address))))
+            .enter("ours", Shape::distinct(callers), async || Attribute(on_redis(&url).await))
+            .enter("rslock", Shape::distinct(callers), async || Rslock::cluster(nodes.clone()))
+            .run(plan);
+    }
+    Ok(())
+}
