@@ -30,7 +30,7 @@ const CREATE: [&str; 6] = [
 /// must still use the index when it is not. The timeout ends statements whose client has gone.
 const SETTINGS: &str = "
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off SET lock_timeout = '5s'";
+SET jit = off SET lock_timeout = '5s'";
 
 /// Where locks are kept: `public.lock_leases` by default.
 ///

@@ -14,7 +14,9 @@ BEGIN
     RETURN QUERY
     SELECT c.n, {now}, pg_sequence_last_value({sequence}),
         l.revision, l.turn_until, l.expires, l.body, l.owner, l.fence, l.since
-    FROM unnest(keys) WITH ORDINALITY AS c (key, n) LEFT JOIN {table} AS l ON l.key = c.key;
+    FROM unnest(keys) WITH ORDINALITY AS c (key, n)
+    -- The limit makes this a look-up for each key, whatever the statistics say.
+    LEFT JOIN LATERAL (SELECT * FROM {table} AS h WHERE h.key = c.key LIMIT 1) AS l ON true;
 END {quote};
 
 -- Takes the next turn to write each key, unless another client has it. A key with no row gets an

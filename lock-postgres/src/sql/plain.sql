@@ -1,5 +1,6 @@
 -- The three calls on rows in the plain form. Each takes one array element for each call, and
--- gives the positions of the calls that it carried out.
+-- gives the positions of the calls that it carried out. There is no plain join on `key`: planned
+-- while the table is tiny, it would read the whole index for ever after.
 
 -- Grants the keys that have no row, all under one token. `keys` is sorted.
 CREATE OR REPLACE FUNCTION {_acquire}(
@@ -28,8 +29,7 @@ BEGIN
     IF done IS NOT NULL AND pg_sequence_last_value({sequence}) <> token THEN
         token := nextval({sequence});
         UPDATE {table} AS l SET fence = token
-        FROM unnest(keys) WITH ORDINALITY AS c (key, n)
-        WHERE l.key = c.key AND l.revision = seed + c.n;
+        WHERE l.key = ANY (keys) AND l.revision - seed BETWEEN 1 AND cardinality(keys);
     END IF;
 END {quote};
 
@@ -44,11 +44,11 @@ BEGIN
         SET expires = greatest(l.expires, moment + c.ttl), revision = l.revision + 1
         FROM unnest(keys, owners, ttls) WITH ORDINALITY AS c (key, owner, ttl, n),
         LATERAL (
-            SELECT h.key FROM {table} AS h
+            SELECT h.ctid FROM {table} AS h
             WHERE h.key = c.key AND h.owner = c.owner AND h.expires > moment
             FOR NO KEY UPDATE SKIP LOCKED
         ) AS held
-        WHERE l.key = held.key
+        WHERE l.ctid = held.ctid
         RETURNING c.n
     )
     SELECT array_agg(n) INTO done FROM renewed;
@@ -65,11 +65,11 @@ BEGIN
         DELETE FROM {table} AS l
         USING unnest(keys, owners) WITH ORDINALITY AS c (key, owner, n),
         LATERAL (
-            SELECT h.key FROM {table} AS h
+            SELECT h.ctid FROM {table} AS h
             WHERE h.key = c.key AND h.owner = c.owner AND h.expires > moment
             FOR UPDATE SKIP LOCKED
         ) AS held
-        WHERE l.key = held.key
+        WHERE l.ctid = held.ctid
         RETURNING c.n
     )
     SELECT array_agg(n) INTO done FROM released;

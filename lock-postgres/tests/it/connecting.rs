@@ -38,8 +38,8 @@ async fn a_lazy_backend_outlasts_a_server_that_is_down_or_silent() {
 async fn a_login_slower_than_a_calls_patience_still_completes() {
     let (database, _, _) = fresh().await;
     let proxy = Proxy::start(server().await.address()).unwrap();
-    // A statement is one round trip of 100 ms, and a login at least four.
-    proxy.delay(Duration::from_millis(50));
+    // A statement is one round trip of 200 ms, a login at least two, and patience 350 ms.
+    proxy.delay(Duration::from_millis(100));
     let backend = PostgresBackend::builder(database.url_via(proxy.address())).connect_lazy();
     let locks = LockManager::builder(backend.unwrap()).store_timeout(Duration::from_millis(700));
     let locks = locks.build();

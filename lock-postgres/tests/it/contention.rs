@@ -69,10 +69,15 @@ async fn clients_exclude_each_other_at_every_isolation_level() {
 
 #[tokio::test]
 async fn batches_over_the_same_keys_never_deadlock_or_grant_twice() {
-    let database = database().await;
+    let (database, _, client) = fresh().await;
+    // Slow inserts make the batches overlap.
+    let dawdle = "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN PERFORM pg_sleep(0.001); RETURN NEW; END';
+        CREATE TRIGGER dawdle BEFORE INSERT ON lock_leases FOR EACH ROW EXECUTE FUNCTION dawdle()";
+    client.batch_execute(dawdle).await.unwrap();
     let backends = join_all((0..4).map(|_| connect(database.url()))).await;
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..10 {
+    for _ in 0..4 {
         let mut calls: Vec<_> =
             (0..240).map(|n| (&backends[n % 4], claim(&(n / 4).to_string()))).collect();
         random.shuffle(&mut calls);

@@ -150,3 +150,36 @@ async fn one_bad_key_does_not_fail_its_batch() {
     let good: Vec<bool> = answers.iter().map(Result::is_ok).collect();
     assert_eq!(good, [false, false, true, true, true], "{answers:?}");
 }
+
+#[tokio::test]
+async fn plans_made_on_a_tiny_table_do_not_scan_a_large_one() {
+    let (database, _, _) = fresh().await;
+    // The trigger draws a number, so that the acquire has to draw its token again.
+    let setup = "CREATE FUNCTION draw() RETURNS trigger LANGUAGE plpgsql AS
+        $$ BEGIN PERFORM nextval('lock_leases_tokens'); RETURN NULL; END $$;
+        CREATE TRIGGER draw AFTER INSERT ON lock_leases EXECUTE FUNCTION draw()";
+    let calls =
+        "SELECT lock_leases_acquire('{a,b}', '{o,o}', '{60000000,60000000}', '{x,x}', 9000);
+        SELECT lock_leases_renew('{a,b}', '{o,o}', '{1,1}'), lock_leases_load('{a,b}');
+        SELECT lock_leases_release('{a,b}', '{o,o}')";
+    let fill = |rows: u32| {
+        format!(
+            "INSERT INTO lock_leases SELECT n::text::bytea, 0, 0
+            FROM generate_series(1, {rows}) AS n ON CONFLICT DO NOTHING"
+        )
+    };
+    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+        WHERE relname = 'lock_leases'";
+    database.connection().await.unwrap().batch_execute(setup).await.unwrap();
+    for rows in [0, 1, 5] {
+        let client = database.connection().await.unwrap();
+        for sql in ["TRUNCATE lock_leases", &fill(rows), "VACUUM ANALYZE lock_leases", calls] {
+            client.batch_execute(sql).await.unwrap();
+        }
+        client.batch_execute(&format!("BEGIN; {}", fill(5000))).await.unwrap();
+        let before: i64 = client.query_one_scalar(read, &[]).await.unwrap();
+        client.batch_execute(calls).await.unwrap();
+        let after: i64 = client.query_one_scalar(read, &[]).await.unwrap();
+        assert!((1..50).contains(&(after - before)), "{} rows read", after - before);
+    }
+}
