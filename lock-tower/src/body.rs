@@ -82,7 +82,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for LockBody<B> {
         match &self.kind {
             Kind::Scoped { body } => body.size_hint(),
             Kind::Buffered { data } => SizeHint::with_exact(data.len() as u64),
-            Kind::Streaming { size, .. } => size.clone(),
+            Kind::Streaming { size, .. } => *size,
         }
     }
 }

@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::io;
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use rustix::process::{WaitOptions, wait};
 
 use super::launcher;
 use super::terminal::Terminal;
 
 /// Shells report a death by signal as this plus the signal's number.
-const SIGNALLED: u8 = 128;
+const SIGNALLED: i32 = 128;
 
 pub(super) struct Group {
     /// The command, whose process id is also the group's.
@@ -70,25 +71,17 @@ impl Group {
         self.status.filter(|_| killpg(self.leader, None) == Err(Errno::ESRCH))
     }
 
+    /// Uses `rustix`, because `nix` loses the status of a child that a real-time signal ended.
     fn reap(&mut self) {
-        loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                Ok(WaitStatus::Exited(pid, code)) if pid == self.leader => {
-                    self.status = Some(code as u8);
-                }
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.leader => {
-                    self.status = Some(SIGNALLED + signal as u8);
-                }
-                Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => {
-                    self.wants_terminal = true;
-                }
+        while let Ok(Some((pid, change))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            match change.stopping_signal().map(Signal::try_from) {
+                Some(Ok(Signal::SIGTTIN | Signal::SIGTTOU)) => self.wants_terminal = true,
                 // A suspended command would keep the whole fleet waiting.
-                Ok(WaitStatus::Stopped(_, Signal::SIGTSTP)) => self.signal(Signal::SIGCONT),
-                // A child died of a real-time signal, which `nix` cannot name.
-                Err(Errno::EINVAL) if self.status.is_none() && kill(self.leader, None).is_err() => {
-                    self.status = Some(SIGNALLED);
+                Some(Ok(Signal::SIGTSTP)) => self.signal(Signal::SIGCONT),
+                None if pid.as_raw_nonzero().get() == self.leader.as_raw() => {
+                    let signalled = change.terminating_signal().map(|signal| SIGNALLED + signal);
+                    self.status = signalled.or(change.exit_status()).map(|status| status as u8);
                 }
-                Ok(WaitStatus::StillAlive) | Err(Errno::ECHILD) => return,
                 _ => {}
             }
         }

@@ -67,6 +67,13 @@ async fn signals_are_forwarded() {
     assert!(locks.inspect("k").await.unwrap().is_free());
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_real_time_signal_shows_in_the_status() {
+    let (server, _) = redis().await;
+    assert_eq!(Running::start(&server.url(), "--wait 0", "kill -40 $$").status().await, Some(168));
+}
+
 #[tokio::test]
 async fn an_interrupted_wait_leaves_the_queue() {
     let (server, locks) = redis().await;
