@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::{Acquisition, BackendError, Claim, Claimant, Mailbox, Mode, Notice};
+use crate::backend::{
+    Acquisition, BackendError, Claim, Claimant, Mailbox, Mode, Notice, OwnerToken,
+};
 use crate::clock::{Clock, Tick};
 use crate::error::LockError;
 use crate::hold::Grant;
@@ -48,8 +50,10 @@ impl Win {
 pub(crate) struct Bid<'a> {
     attempt: Attempt<'a>,
     claim: Claim,
-    /// The store's last answer left a grant or a place.
+    /// The store may have a grant or a place for this token.
     in_store: bool,
+    /// The token has had a grant. If its release is forced, the store keeps it and says `Busy`.
+    granted: bool,
     /// An acquire is unanswered, and may still take effect.
     stray: bool,
 }
@@ -71,12 +75,12 @@ impl<'a> Bid<'a> {
     pub(crate) fn new(attempt: Attempt<'a>, claimant: Claimant) -> Self {
         let mut claim = attempt.watchdog.store().claim(Arc::new(claimant), attempt.terms.ttl);
         claim.min_hold = attempt.terms.min_hold;
-        Self { attempt, claim, in_store: false, stray: false }
+        Self { attempt, claim, in_store: false, granted: false, stray: false }
     }
 
     /// On success the bid still owns the key, until `into_grant`.
     pub(crate) async fn win(&mut self, now: Tick) -> Result<Win, LockError> {
-        let mailbox = self.attempt.watchdog.store().notices.mailbox(self.claim.owner());
+        let mut mailbox = self.attempt.watchdog.store().notices.mailbox(self.claim.owner());
         let first = self.ask(now, self.attempt.watchdog.store().patience).await;
         if let Ok(Acquisition::Granted { fence }) = first
             && let Some(win) = self.fresh_win(fence, now, timing::stale_after(self.claim.ttl))
@@ -85,7 +89,7 @@ impl<'a> Bid<'a> {
         }
         // Boxed, to keep the usual call's future small.
         Box::pin(async {
-            let result = self.persist(first, now, &mailbox).await;
+            let result = self.persist(first, now, &mut mailbox).await;
             if result.is_err() {
                 self.withdraw(timing::CLEAN_UP_AFTER_FAILURE).await;
             }
@@ -127,8 +131,8 @@ impl<'a> Bid<'a> {
         let answer = store.acquire(&self.claim).await;
         self.stray = was_stray || answer.as_ref().is_err_and(BackendError::may_have_applied);
         if let Ok(answer) = &answer {
-            self.in_store =
-                matches!(answer, Acquisition::Granted { .. } | Acquisition::Queued { .. });
+            self.granted |= matches!(answer, Acquisition::Granted { .. });
+            self.in_store = self.granted || matches!(answer, Acquisition::Queued { .. });
         }
         answer
     }
@@ -138,7 +142,7 @@ impl<'a> Bid<'a> {
         &mut self,
         mut answer: Result<Acquisition, BackendError>,
         mut sent: Tick,
-        mailbox: &Mailbox<'_>,
+        mailbox: &mut Mailbox<'a>,
     ) -> Result<Win, LockError> {
         let store = self.attempt.watchdog.store();
         let _waiting = Meters::of(self.attempt.terms.name).waiting();
@@ -177,6 +181,7 @@ impl<'a> Bid<'a> {
                     return Err(LockError::Busy { key: self.claim.key().to_owned() });
                 }
                 Ok(Acquisition::Busy) => {
+                    self.shed_token(mailbox);
                     place = None;
                     (now + pauses.next()).min(self.attempt.deadline)
                 }
@@ -209,6 +214,17 @@ impl<'a> Bid<'a> {
             }
             answer = self.ask(sent, store.patience.min(give_up_on_store - sent)).await;
         }
+    }
+
+    /// Clears away a grant that the bid may have had, which could be what makes the key busy. It
+    /// goes on under a new token, so that a late release cannot end a later grant.
+    fn shed_token(&mut self, mailbox: &mut Mailbox<'a>) {
+        let Some(leftover) = self.leftover() else { return };
+        let (watchdog, owner) = (self.attempt.watchdog, OwnerToken::random());
+        watchdog.clear_away(leftover);
+        self.claim.claimant = Arc::new(Claimant { owner, ..Claimant::clone(&self.claim.claimant) });
+        (self.in_store, self.granted, self.stray) = (false, false, false);
+        *mailbox = watchdog.store().notices.mailbox(owner);
     }
 
     async fn pause(&self, until: Tick, mailbox: &Mailbox<'_>) -> Result<Notice, LockError> {
