@@ -1,0 +1,110 @@
+//! A lease is kept for as long as its body runs.
+
+use futures_util::future::try_join_all;
+use lock_core::LockManager;
+use lock_testkit::{Call, Fault, MemoryBackend};
+use tokio::time::{Instant, sleep};
+
+use crate::probe::{Mishap, Probe, ms, secs};
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_renewed_at_each_third_of_its_ttl() {
+    for ttl in [ms(50), secs(30), secs(30 * 24 * 3600)] {
+        let (probe, locks) = Probe::start();
+        locks.lock("k").ttl(ttl).run(|_| sleep(ttl * 10)).await.unwrap();
+        let renewals = probe.count(Call::Renew);
+        assert!((29..=42).contains(&renewals), "{renewals} renewals of {ttl:?}");
+        assert!(probe.store.is_idle());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_hold_costs_two_calls() {
+    let (probe, locks) = Probe::start();
+    locks.lock("k").run(|_| sleep(secs(9))).await.unwrap();
+    sleep(secs(100)).await;
+    assert_eq!(
+        [Call::Acquire, Call::Renew, Call::Release].map(|call| probe.count(call)),
+        [1, 0, 1]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_shorter_than_the_lease_is_survived() {
+    for fault in [Fault::Fail, Fault::Hang, Fault::LoseReply, Fault::Lag(secs(8))] {
+        let (probe, locks) = Probe::start();
+        let body = |_| async {
+            probe.store.inject(Call::Renew, fault);
+            sleep(secs(28)).await;
+            probe.store.heal();
+            sleep(secs(62)).await;
+            probe.store.is_locked("k")
+        };
+        assert!(locks.lock("k").run(body).await.unwrap(), "{fault:?}");
+        assert!(probe.count(Call::Renew) < 80, "{fault:?} made the watchdog spin");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_vanishes_is_sent_again() {
+    for ttl in [ms(600), secs(3), secs(30)] {
+        let (probe, locks) = Probe::start();
+        probe.next(Call::Renew, Mishap::Vanishes);
+        locks.lock("k").ttl(ttl).run(|_| sleep(ttl * 3)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handed_over_lock_survives_the_loss_of_its_first_renewal() {
+    let (probe, locks) = Probe::start();
+    let rival = probe.store.hold("k").await;
+    probe.next(Call::Renew, Mishap::Vanishes);
+    let leave = async {
+        sleep(ms(900)).await;
+        drop(rival);
+    };
+    tokio::join!(locks.lock("k").run(|_| sleep(secs(60))), leave).0.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn validity_counts_from_when_the_request_was_sent() {
+    let (probe, locks) = Probe::start();
+    probe.next(Call::Acquire, Mishap::AnswersAfter(ms(900)));
+    probe.next(Call::Renew, Mishap::AnswersAfter(secs(2)));
+    let guard = locks.lock("k").acquire().await.unwrap();
+    assert!(guard.lease().remaining() < secs(30) - ms(900));
+    sleep(ms(11_200)).await;
+    assert!((secs(27)..secs(28)).contains(&guard.lease().remaining()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_holds_than_one_round_are_all_renewed() {
+    let (probe, locks) = Probe::start();
+    probe.store.inject(Call::Renew, Fault::Lag(ms(50)));
+    let calls = (0..3000).map(|n| tokio::spawn(locks.lock(n.to_string()).run(|_| sleep(secs(45)))));
+    assert!(try_join_all(calls).await.unwrap().iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_release_keeps_the_result_and_is_finished_later() {
+    for fault in [Fault::Fail, Fault::Hang, Fault::LoseReply] {
+        let (probe, locks) = Probe::start();
+        probe.store.inject(Call::Release, fault);
+        let began = Instant::now();
+        assert_eq!(locks.lock("a").run(|_| async { 7 }).await.unwrap(), 7);
+        locks.lock("b").acquire().await.unwrap().release().await.unwrap();
+        assert!(began.elapsed() < secs(6));
+        probe.store.heal();
+        sleep(ms(1100)).await;
+        assert!(probe.store.is_idle(), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_repeated_after_a_lost_reply_is_no_loss() {
+    let store = MemoryBackend::virtual_time();
+    let probe = Probe::over(store.clone()).after_call(move |_| store.heal());
+    let body = |_| async { probe.store.inject(Call::Release, Fault::LoseReply) };
+    LockManager::new(probe.clone()).lock("k").run(body).await.unwrap();
+    assert_eq!(probe.count(Call::Release), 2);
+}
