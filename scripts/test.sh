@@ -5,13 +5,14 @@ cd "$(dirname "$0")/.."
 
 has() { command -v "$1" >/dev/null; }
 
-# Takes the package manager's command, then its names for Redis and PostgreSQL.
+# Takes the package manager's command, then its names for Redis, PostgreSQL and faketime.
 install_missing() {
     missing=
     has redis-server || has valkey-server || missing="$missing $2"
     # Debian keeps these two off a user's PATH.
     has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || missing="$missing $3"
     has pgbouncer || [ -x /usr/sbin/pgbouncer ] || missing="$missing pgbouncer"
+    has faketime || missing="$missing $4"
     [ -n "$missing" ] || return 0
     echo "Installing the missing test servers:$missing" >&2
     [ -z "${refresh-}" ] || $refresh
@@ -22,13 +23,13 @@ sudo=sudo
 [ "$(id -u)" != 0 ] || sudo=
 if has apt-get; then
     refresh="$sudo apt-get update"
-    install_missing "$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y" redis-server postgresql
+    install_missing "$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y" redis-server postgresql faketime
 elif has dnf; then
-    install_missing "$sudo dnf install -y" redis postgresql-server
+    install_missing "$sudo dnf install -y" redis postgresql-server libfaketime
 elif has brew; then
-    install_missing "brew install" redis postgresql
+    install_missing "brew install" redis postgresql libfaketime
 else
-    install_missing "echo Found no apt-get, dnf or brew. Please install:" redis postgresql
+    install_missing "echo Found no apt-get, dnf or brew. Please install:" redis postgresql libfaketime
 fi
 
 # The images are made of this machine's own binaries, which only a Linux engine can run.
@@ -38,4 +39,6 @@ if [ "$(uname)" = Linux ] && docker info >/dev/null 2>&1; then
     export LOCK_TEST_REDIS_IMAGE LOCK_TEST_POSTGRES_IMAGE
 fi
 
+# Most tests wait on servers and timers, not on the processor.
+export RUST_TEST_THREADS="${RUST_TEST_THREADS:-8}"
 exec cargo test --workspace --all-features "$@"

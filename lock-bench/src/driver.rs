@@ -77,6 +77,16 @@ pub(crate) struct Sample {
     pub(crate) p99_wait: Option<Duration>,
 }
 
+impl Sample {
+    pub(crate) fn since(began: Instant, cycles: u64) -> Self {
+        Self {
+            per_second: cycles as f64 / began.elapsed().as_secs_f64(),
+            all_cycles: cycles,
+            p99_wait: None,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Window {
     open: AtomicBool,

@@ -4,6 +4,8 @@ mod chart;
 mod compile;
 mod driver;
 mod held;
+mod layer;
+mod lockctl;
 mod ours;
 mod postgres;
 mod queue;

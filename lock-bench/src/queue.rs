@@ -34,8 +34,8 @@ pub(crate) fn churn(backend: impl LockBackend, waiters: usize, length: Duration)
             backend.release(&line.pop_front().unwrap()).await.unwrap();
             cycles += 1;
         }
-        let per_second = cycles as f64 / began.elapsed().as_secs_f64();
+        let sample = Sample::since(began, cycles);
         join_all(line.iter().rev().map(|claim| backend.release(claim))).await;
-        Sample { per_second, all_cycles: cycles, p99_wait: None }
+        sample
     })
 }

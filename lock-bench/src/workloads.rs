@@ -1,5 +1,6 @@
 //! The workloads, each on servers of its own.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,9 +12,9 @@ use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
 use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
-use crate::{compile, held, postgres, queue};
+use crate::{compile, held, layer, lockctl, postgres, queue};
 
-pub(crate) const NAMES: [&str; 19] = [
+pub(crate) const NAMES: [&str; 21] = [
     "256",
     "16",
     "1",
@@ -29,6 +30,8 @@ pub(crate) const NAMES: [&str; 19] = [
     "many-keys",
     "memory",
     "queue",
+    "layer",
+    "lockctl",
     "postgres",
     "held",
     "held-million",
@@ -127,6 +130,25 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .enter_with("10,000 waiters", |length| {
                     queue::churn(MemoryBackend::new(), 10_000, length)
                 })
+                .run(plan);
+        }
+        "layer" => {
+            for (title, shape) in
+                [("256 requests at once", loaded), ("1 request at a time", Shape::distinct(1))]
+            {
+                Race::new(title, stats())
+                    .enter("layer", shape, async || layer::Layered::new(on_redis(url).await))
+                    .enter("attribute", shape, async || layer::Annotated(on_redis(url).await))
+                    .run(plan);
+            }
+        }
+        "lockctl" => {
+            let (lockctl, run) = (lockctl::build()?, ["--url", url, "run", "bench", "--", "true"]);
+            Race::new("Running `true`", None)
+                .enter_with("lockctl run", |length| {
+                    lockctl::repeat(Command::new(&lockctl).args(run), length)
+                })
+                .enter_with("no lock", |length| lockctl::repeat(&mut Command::new("true"), length))
                 .run(plan);
         }
         "postgres" => postgres::run(plan)?,

@@ -37,7 +37,7 @@ pub(crate) struct Pems {
 
 #[cfg_attr(not(all(feature = "cluster", feature = "sentinel")), expect(dead_code))]
 pub(crate) enum Servers {
-    Single(Client),
+    Single(Box<Client>),
     Cluster(Vec<Client>),
     Sentinel(Box<SentinelGroup>),
 }
@@ -71,7 +71,7 @@ impl Target {
         let first = self.addresses[0].clone();
         let addresses = self.addresses.iter().cloned();
         Ok(match self.kind {
-            Kind::Single => Servers::Single(open(first)?),
+            Kind::Single => Servers::Single(Box::new(open(first)?)),
             Kind::Cluster => Servers::Cluster(addresses.map(open).collect::<Result<_, _>>()?),
             Kind::Sentinel { name, username, password } => {
                 let mut login = redis::RedisConnectionInfo::default();

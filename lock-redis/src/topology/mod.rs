@@ -30,12 +30,12 @@ impl Topology {
         match servers {
             #[cfg(feature = "cluster")]
             Servers::Single(client) => {
-                Ok(Self::Cluster(cluster::Cluster::new(vec![client], context)))
+                Ok(Self::Cluster(cluster::Cluster::new(vec![*client], context)))
             }
             #[cfg(feature = "cluster")]
             Servers::Cluster(seeds) => Ok(Self::Cluster(cluster::Cluster::new(seeds, context))),
             #[cfg(not(feature = "cluster"))]
-            Servers::Single(client) => Ok(Self::Single(Node::new(client, context))),
+            Servers::Single(client) => Ok(Self::Single(Node::new(*client, context))),
             #[cfg(not(feature = "cluster"))]
             Servers::Cluster(_) => Err(crate::address::needs_feature("Redis Cluster", "cluster")),
             #[cfg(feature = "sentinel")]
