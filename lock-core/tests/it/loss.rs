@@ -35,7 +35,9 @@ async fn a_cut_off_body_is_dropped_while_the_store_still_has_its_lease() {
 async fn a_backend_that_panics_cannot_keep_a_body_running() {
     let (probe, locks) = Probe::start();
     probe.next(Call::Renew, Mishap::Panics);
+    let began = Instant::now();
     assert_eq!(lost(locks.lock("k").run(|_| sleep(secs(31))).await), (Expired, false));
+    assert!(began.elapsed() < secs(30));
 }
 
 #[tokio::test(start_paused = true)]
