@@ -63,11 +63,12 @@ fn postgres_keeps_its_promises() {
 
 #[test]
 fn without_replica_confirmation_bodies_overlap() {
-    Run::of("cluster --seed 2 --only isolate-primary --url-options min_replicas=0")
+    Run::of("cluster --seed 2 --faults 2 --only isolate-primary --url-options min_replicas=0")
         .fails_with_an_overlap(2);
 }
 
 #[test]
 fn without_the_local_deadline_bodies_overlap() {
-    Run::of("standalone --seed 2 --only silence-link --finish-on-lost").fails_with_an_overlap(2);
+    Run::of("standalone --seed 2 --faults 2 --only silence-link --finish-on-lost")
+        .fails_with_an_overlap(2);
 }

@@ -34,9 +34,8 @@ pub(super) async fn hold(context: Rc<Context>, mut random: Rng) {
         if round % context.orders.seats != context.orders.worker.seat {
             continue;
         }
-        // Each worker alternates, so that every second has both kinds of lease on every shard.
-        let ttl = [SHORT_TTL, LONG_TTL]
-            [(round / context.orders.seats + round % context.orders.seats) as usize % 2];
+        // Alternating, so that each second has both kinds of lease on every shard and worker.
+        let ttl = [SHORT_TTL, LONG_TTL][number as usize % 2];
         let call = Call { hold: EVERY * AT_ONCE, ..Call::exclusive(keys::shift(number), ttl) };
         let (context, style) = (Rc::clone(&context), random.u8(..5));
         holders.spawn_local(async move {
