@@ -33,8 +33,8 @@ pub(crate) async fn perform(store: &StoreArgs, action: Admin) -> Result<String, 
                 0 => format!("{key:?} was not held\n"),
                 _ if now => format!("removed {who} from {key:?}\n"),
                 _ => format!(
-                    "told {who} of {key:?} to stop; the key frees on release or when the lease \
-                     runs out (--now frees it at once)\n"
+                    "told {who} of {key:?} to stop; any still at work keep the key until they \
+                     let go or their leases run out (--now frees it at once)\n"
                 ),
             }
         }

@@ -18,7 +18,7 @@ pub enum LockError {
         key: String,
     },
     /// The store failed. The cause is in [`source`](std::error::Error::source).
-    #[error("the lock store failed{}", Naming(" for", key))]
+    #[error("the lock store failed{}: {source}", Naming(" for", key))]
     #[non_exhaustive]
     Backend {
         /// The key that was asked for. Empty when the call concerned no single key.
@@ -38,7 +38,7 @@ pub enum LockError {
         finished: bool,
     },
     /// The request is past a limit, or asks for something that the backend lacks.
-    #[error("invalid lock request{}: {reason}", Naming(" for", key))]
+    #[error("invalid use of a lock{}: {reason}", Naming(" named", key))]
     #[non_exhaustive]
     Invalid {
         /// The key that was asked for. Empty when the call concerned no single key.

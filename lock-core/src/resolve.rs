@@ -22,7 +22,7 @@ static PROCESS: OnceLock<LockManager> = OnceLock::new();
 
 /// Keeps a manager installed for one tokio runtime until dropped.
 #[derive(Debug)]
-#[must_use = "the manager is uninstalled when this is dropped"]
+#[must_use = "the manager is uninstalled when this is dropped; keep it with `let _installed = ...`"]
 pub struct RuntimeInstall(Id);
 
 impl LockManager {

@@ -7,7 +7,7 @@ use deadpool_postgres::Manager;
 use futures_util::future::BoxFuture;
 use lock_core::BackendError;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
 
 use crate::url::Target;
@@ -70,6 +70,17 @@ impl Connector {
             config.connect_timeout(CONNECT_TIMEOUT.div_f64(hosts as f64));
         }
         Ok(Self { config, security })
+    }
+
+    /// The hosts and ports, for messages.
+    pub(crate) fn servers(&self) -> String {
+        let hosts = self.config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            #[cfg(unix)]
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        let ports = self.config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
+        hosts.zip(ports).map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
     }
 
     /// For a whole attempt, login included. The driver's own timeout covers only one socket.

@@ -10,7 +10,7 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 /// The SQLSTATE classes for missing rights and objects, unsupported features and bad data.
 const LASTING: [&str; 6] = ["0A", "22", "28", "3D", "3F", "42"];
 
-pub(crate) fn of_connecting(error: &Error) -> BackendError {
+pub(crate) fn of_connecting(servers: &str, error: &Error) -> BackendError {
     let io_kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);
     let lasting = match (error.as_db_error(), io_kind) {
         (Some(refusal), _) => is_lasting(refusal),
@@ -18,7 +18,7 @@ pub(crate) fn of_connecting(error: &Error) -> BackendError {
         (None, Some(kind)) => kind == io::ErrorKind::InvalidData,
         (None, None) => !error.is_closed(),
     };
-    let message = format!("cannot connect to PostgreSQL: {}", describe(error));
+    let message = format!("cannot connect to PostgreSQL at {servers}: {}", describe(error));
     if lasting { BackendError::refused(message) } else { BackendError::unavailable(message) }
 }
 

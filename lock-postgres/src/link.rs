@@ -66,7 +66,7 @@ impl Link {
                     break error::of_statement(&cause);
                 }
                 Ok(Err(cause)) => return Err(error::of_statement(&cause)),
-                Err(_) => break BackendError::new(silence(patience)),
+                Err(_) => break BackendError::new(self.silence(patience)),
             }
         };
         // What broke this connection has most likely broken the idle ones too.
@@ -79,10 +79,10 @@ impl Link {
     pub(crate) async fn connection(self) -> Result<Object, BackendError> {
         let Database { connector, table, create_table, prepared, .. } = &*self.database;
         let limit = connector.timeout();
-        let too_slow = |_| BackendError::unavailable(silence(limit));
+        let too_slow = |_| BackendError::unavailable(self.silence(limit));
         let pooled = timeout(limit, self.pool.get()).await.map_err(too_slow)?;
         let client = pooled.map_err(|cause| match cause {
-            PoolError::Backend(cause) => error::of_connecting(&cause),
+            PoolError::Backend(cause) => error::of_connecting(&connector.servers(), &cause),
             other => BackendError::unavailable(other.to_string()),
         })?;
         if !prepared.load(Ordering::Relaxed) {
@@ -105,10 +105,10 @@ impl Link {
         if let Ok(permit) = Arc::clone(&self.straggler).try_acquire_owned() {
             tokio::spawn(async move { drop((connecting.await, permit)) });
         }
-        Err(BackendError::unavailable(silence(patience)))
+        Err(BackendError::unavailable(self.silence(patience)))
     }
-}
-
-fn silence(limit: Duration) -> String {
-    format!("PostgreSQL did not answer within {limit:.1?}")
+    fn silence(&self, limit: Duration) -> String {
+        let servers = self.database.connector.servers();
+        format!("PostgreSQL at {servers} did not answer within {limit:.1?}")
+    }
 }

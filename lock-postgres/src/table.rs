@@ -113,11 +113,19 @@ impl LeaseTable {
             return Ok(());
         }
         if !create {
-            return Err(self.refusal("does not exist: run the SQL of `LeaseTable::create_sql`"));
+            return Err(self.refusal(
+                "does not exist: nothing has taken a lock in this database yet, its name is wrong, \
+                 or the migration from `LeaseTable::create_sql` has not run",
+            ));
         }
         // Under a stricter isolation level, a process that lost the race would not see the table.
         let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n{}", self.create_sql());
-        client.batch_execute(&sql).await.map_err(|error| error::of_statement(&error))?;
+        client.batch_execute(&sql).await.map_err(|error| match error::of_statement(&error) {
+            passing if passing.is_transient() => passing,
+            refusal => self.refusal(&format!(
+                "cannot be created, so grant CREATE or run its migration as another role. {refusal}"
+            )),
+        })?;
         self.exists(client).await.map(drop)
     }
 

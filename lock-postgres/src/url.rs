@@ -57,7 +57,8 @@ fn driver_config(text: &str) -> Result<Config, BackendError> {
         invalid(if cause.starts_with("invalid value for option") {
             &cause
         } else if cause.starts_with("unknown option") {
-            "it has an unknown option, or a special character that is not escaped"
+            "it has a special character that is not escaped, or an option other than lock_schema, \
+             lock_table, sslrootcert and those of tokio-postgres"
         } else {
             "expected postgres://user:password@host:port/database"
         })

@@ -46,7 +46,8 @@ impl Failure {
 
     /// An error reply, or an error that a script caught. Older servers wrap the latter in prose.
     pub(crate) fn from_reply(server: &str, text: &str) -> Self {
-        let message = format!("Redis at {server}: {}", redact(text));
+        let hint = if text.starts_with("NOAUTH") { " Use redis://:PASSWORD@host." } else { "" };
+        let message = format!("Redis at {server}: {}{hint}", redact(text));
         let mut words = text.split(' ');
         let (code, address) = (words.next(), words.nth(1).unwrap_or_default().to_owned());
         let says = |codes: &[&str]| text.split([' ', '-']).any(|word| codes.contains(&word));
@@ -89,7 +90,8 @@ impl Failure {
         let bad_setting = matches!(
             error.kind(),
             ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig
-        ) || matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"));
+        ) || matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"))
+            || message.contains("DB index");
         if bad_certificate || bad_setting {
             Self::new(Remedy::None, BackendError::refused(message))
         } else {

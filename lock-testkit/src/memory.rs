@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 
 use crate::faults::{Call, Fault, Faults};
 
+const PAUSED: &str = "this runtime's time is paused: use `MemoryBackend::virtual_time()`";
+
 const GRANTS_REMEMBERED: usize = 10_000;
 const KEYS_BEFORE_A_SWEEP: usize = 64;
 
@@ -62,7 +64,7 @@ pub struct Rival {
 }
 
 impl MemoryBackend {
-    /// An empty store on real time.
+    /// An empty store on real time. In a paused test, use [`virtual_time`](Self::virtual_time).
     pub fn new() -> Self {
         Self::with_clock(false)
     }
@@ -223,7 +225,16 @@ impl LockBackend for MemoryBackend {
                 (answer, matches!(answer, Acquisition::Granted { .. }) && !repeated && !handed_off)
             })
         };
-        self.0.faults.around(Call::Acquire, acquire).await
+        let answer = self.0.faults.around(Call::Acquire, acquire).await?;
+        if matches!(answer, Acquisition::Queued { .. }) && !self.0.virtual_time {
+            // A paused runtime skips each pause of a real wait, and so races ahead.
+            let ahead =
+                tokio::time::Instant::now().into_std().saturating_duration_since(Instant::now());
+            if ahead > Duration::from_secs(60 * 60) {
+                return Err(BackendError::refused(PAUSED));
+            }
+        }
+        Ok(answer)
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {

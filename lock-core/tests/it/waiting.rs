@@ -155,3 +155,11 @@ async fn a_grant_revoked_before_its_caller_heard_of_it_is_given_back() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_real_time_store_in_a_paused_test_names_the_mistake() {
+    let store = lock_testkit::MemoryBackend::new();
+    let _rival = store.hold("k").await;
+    let error = store.manager().lock("k").acquire().await.unwrap_err();
+    assert!(error.to_string().contains("virtual_time()"), "{error}");
+}

@@ -82,11 +82,15 @@ fn is_integer_suffix(suffix: &str) -> bool {
 }
 
 fn within_limits(option: &str, duration: Duration) -> Result<Duration, String> {
+    // Spelt out, which shows that a bare number counts seconds and that `M` is months.
+    let written = humantime::format_duration(duration);
     match option {
         "ttl" if !(MIN_TTL..=MAX_TTL).contains(&duration) => {
-            Err("`ttl` must be from 50 ms to 30 days; a bare number counts seconds".into())
+            Err(format!("`ttl` must be from 50 ms to 30 days, not {written}"))
         }
-        "min_hold" if duration > MAX_TTL => Err("`min_hold` must be at most 30 days".into()),
+        "min_hold" if duration > MAX_TTL => {
+            Err(format!("`min_hold` must be at most 30 days, not {written}"))
+        }
         "max_hold" if duration.is_zero() => {
             Err("`max_hold` must be above zero; leave it out for no limit".into())
         }

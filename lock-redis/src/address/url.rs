@@ -12,7 +12,7 @@ const SCHEMES: &str =
     "it must start with redis://, rediss://, redis+cluster://, redis+sentinel:// or unix://";
 
 const OPTIONS: &str = "restart_grace, min_replicas, allow_eviction, tls_ca, tls_cert, tls_key, \
-                       sentinel_username, sentinel_password and protocol";
+                       sentinel_username, sentinel_password and protocol (the key prefix is set apart)";
 
 fn invalid(why: impl Display) -> BackendError {
     BackendError::refused(format!("invalid Redis URL: {why}"))
