@@ -34,6 +34,9 @@ struct Args {
     /// The length of one round
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     round: Duration,
+    /// Run only each workload's first entrant, as under a profiler
+    #[arg(long)]
+    alone: bool,
     /// Where to draw the chart
     #[arg(long, default_value = "target/performance.svg")]
     chart: PathBuf,
@@ -45,7 +48,7 @@ fn main() -> Result<()> {
     }
     let args = Args::parse();
     ensure!(!cfg!(debug_assertions), "figures from a debug build mean nothing: add --release");
-    let plan = Plan { rounds: args.rounds, round: args.round };
+    let plan = Plan { rounds: args.rounds, round: args.round, alone: args.alone };
 
     println!("{}", race::HEADER);
     let mut charted = Vec::new();

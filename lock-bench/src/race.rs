@@ -13,6 +13,7 @@ pub(crate) const HEADER: &str = "\
 pub(crate) struct Plan {
     pub(crate) rounds: u32,
     pub(crate) round: Duration,
+    pub(crate) alone: bool,
 }
 
 type Run<'a> = Box<dyn Fn(Duration) -> Sample + 'a>;
@@ -52,7 +53,10 @@ impl<'a> Race<'a> {
         self
     }
 
-    pub(crate) fn run(self, plan: Plan) -> Standings {
+    pub(crate) fn run(mut self, plan: Plan) -> Standings {
+        if plan.alone {
+            self.entrants.truncate(1);
+        }
         let mut results: Vec<Vec<(Sample, f64)>> = vec![Vec::new(); self.entrants.len()];
         let cpu = || self.stats.as_ref().map_or(0.0, ServerStats::cpu_seconds);
         eprint!("{} ", self.title);

@@ -110,14 +110,16 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .run(plan);
         }
         "memory" => {
-            Race::new("1 caller, memory backend", None)
-                .enter("attribute", Shape::distinct(1), async || {
-                    Attribute(MemoryBackend::new().manager())
-                })
-                .enter("builder", Shape::distinct(1), async || {
-                    ours::Builder(MemoryBackend::new().manager())
-                })
-                .run(plan);
+            let locks = || MemoryBackend::new().manager();
+            for (title, current_thread) in
+                [("1 caller, memory backend", false), ("The same, current-thread runtime", true)]
+            {
+                let shape = Shape { current_thread, ..Shape::distinct(1) };
+                Race::new(title, None)
+                    .enter("attribute", shape, async || Attribute(locks()))
+                    .enter("builder", shape, async || ours::Builder(locks()))
+                    .run(plan);
+            }
         }
         "queue" => {
             let redis = || RedisBackend::builder(url).connect_lazy().unwrap();

@@ -73,14 +73,13 @@ impl Place {
 
 impl<'a> Bid<'a> {
     pub(crate) fn new(attempt: Attempt<'a>, claimant: Claimant) -> Self {
-        let mut claim = attempt.watchdog.store().claim(Arc::new(claimant), attempt.terms.ttl);
-        claim.min_hold = attempt.terms.min_hold;
+        let mut claim = attempt.watchdog.store().claim(Arc::new(claimant), attempt.terms.ttl.get());
+        claim.min_hold = attempt.terms.min_hold.get();
         Self { attempt, claim, in_store: false, granted: false, stray: false }
     }
 
     /// On success the bid still owns the key, until `into_grant`.
     pub(crate) async fn win(&mut self, now: Tick) -> Result<Win, LockError> {
-        let mut mailbox = self.attempt.watchdog.store().notices.mailbox(self.claim.owner());
         let first = self.ask(now, self.attempt.watchdog.store().patience).await;
         if let Ok(Acquisition::Granted { fence }) = first
             && let Some(win) = self.fresh_win(fence, now, timing::stale_after(self.claim.ttl))
@@ -89,7 +88,7 @@ impl<'a> Bid<'a> {
         }
         // Boxed, to keep the usual call's future small.
         Box::pin(async {
-            let result = self.persist(first, now, &mut mailbox).await;
+            let result = self.persist(first, now).await;
             if result.is_err() {
                 self.withdraw(timing::CLEAN_UP_AFTER_FAILURE).await;
             }
@@ -142,14 +141,15 @@ impl<'a> Bid<'a> {
         &mut self,
         mut answer: Result<Acquisition, BackendError>,
         mut sent: Tick,
-        mailbox: &mut Mailbox<'a>,
     ) -> Result<Win, LockError> {
         let store = self.attempt.watchdog.store();
+        let mut mailbox = store.notices.mailbox(self.claim.owner());
         let _waiting = Meters::of(self.attempt.terms.name).waiting();
         let mut pauses = Pauses::brisk();
         let mut place: Option<Place> = None;
         let mut give_up_on_store = Tick::NEVER;
         let mut freshness = timing::stale_after(self.claim.ttl);
+        let mut earlier_error = None;
         loop {
             let now = store.now();
             if matches!(answer, Ok(Acquisition::Busy | Acquisition::Queued { .. })) {
@@ -181,7 +181,7 @@ impl<'a> Bid<'a> {
                     return Err(LockError::Busy { key: self.claim.key().to_owned() });
                 }
                 Ok(Acquisition::Busy) => {
-                    self.shed_token(mailbox);
+                    self.shed_token(&mut mailbox);
                     place = None;
                     (now + pauses.next()).min(self.attempt.deadline)
                 }
@@ -199,15 +199,18 @@ impl<'a> Bid<'a> {
                 }
                 Err(error) => {
                     give_up_on_store = give_up_on_store.min(sent + store.timeout);
+                    // An attempt that was cut short may show only that, and hide the cause.
+                    let hurried = self.claim.patience < store.patience && error.is_transient();
+                    let error = earlier_error.take().filter(|_| hurried).unwrap_or(error);
                     let retry = now + pauses.next();
-                    // A last attempt with no time to succeed would only hide this error's cause.
                     if !error.is_transient() || retry + store.patience / 4 >= give_up_on_store {
                         return Err(self.failure(error));
                     }
+                    earlier_error = Some(error);
                     retry
                 }
             };
-            let notice = self.pause(ask_again, mailbox).await?;
+            let notice = self.pause(ask_again, &mailbox).await?;
             sent = store.now();
             if let Some(win) = self.inherit(notice, place, sent) {
                 return Ok(win);
@@ -253,7 +256,8 @@ impl<'a> Bid<'a> {
             return Some(Self::vacancy(now));
         }
         let terms = self.attempt.terms;
-        let suits = terms.renew && terms.min_hold.is_zero() && terms.ttl >= timing::PLACE;
+        let suits =
+            terms.renew && terms.min_hold.get().is_zero() && terms.ttl.get() >= timing::PLACE;
         (suits && place.valid_until() - now >= timing::LEAST_INHERITED).then_some(Win {
             fence: handoff.fence,
             sent: place.sent,

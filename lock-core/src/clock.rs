@@ -1,5 +1,6 @@
 //! Monotonic time, real or virtual, with arithmetic that saturates.
 
+use std::fmt;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -37,6 +38,28 @@ impl Sub for Tick {
     /// Zero when `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+/// A duration in half the space, for what each held lock keeps. It saturates at 292 years.
+#[derive(Clone, Copy)]
+pub(crate) struct Length(i64);
+
+impl Length {
+    pub(crate) fn get(self) -> Duration {
+        Duration::from_nanos(self.0.unsigned_abs())
+    }
+}
+
+impl From<Duration> for Length {
+    fn from(duration: Duration) -> Self {
+        Self(nanos(duration))
+    }
+}
+
+impl fmt::Debug for Length {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
     }
 }
 

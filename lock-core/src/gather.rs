@@ -174,7 +174,7 @@ impl<'a> Gathering<'a> {
 
     fn bid(&self, key: String, deadline: Tick) -> Bid<'a> {
         let claimant = Claimant {
-            key,
+            key: key.into(),
             owner: OwnerToken::random(),
             mode: self.terms.mode,
             function: self.function,
@@ -191,7 +191,7 @@ impl<'a> Gathering<'a> {
 
     fn keep(&self, tenancy: Option<Tenancy>, bid: Bid<'_>, win: &Win) -> Tenancy {
         let clock = self.engine.store().clock;
-        let (grant, renew_at) = (bid.into_grant(win), win.renew_at(self.terms.ttl, clock));
+        let (grant, renew_at) = (bid.into_grant(win), win.renew_at(self.terms.ttl.get(), clock));
         match tenancy {
             Some(tenancy) => {
                 tenancy.hold.add(grant, renew_at);

@@ -2,7 +2,8 @@
 //!
 //! Everything here is a function of state and time. The watchdog and the caller do the I/O.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -37,7 +38,7 @@ pub(crate) struct Loss {
 
 impl Loss {
     pub(crate) fn into_error(self, finished: bool) -> LockError {
-        LockError::Lost { key: self.claimant.key.clone(), reason: self.reason, finished }
+        LockError::Lost { key: self.claimant.key.to_string(), reason: self.reason, finished }
     }
 }
 
@@ -45,8 +46,9 @@ impl Loss {
 pub(crate) struct Hold {
     pub(crate) terms: Terms,
     pub(crate) clock: Clock,
+    /// Which part of the watchdog's schedule has it.
+    pub(crate) shard: u8,
     state: Mutex<State>,
-    ended: Notify,
 }
 
 struct State {
@@ -64,12 +66,15 @@ struct State {
     /// The reason, and the index of the grant. Once set, it never changes.
     end: Option<(LossReason, u16)>,
     renewing: bool,
+    /// Made when someone first waits for the end.
+    ended: Option<Arc<Notify>>,
     tenants: u32,
 }
 
 /// What the last tenant must clear away.
-pub(crate) struct Remains {
-    pub(crate) grants: Grants,
+pub(crate) struct Remains<T> {
+    pub(crate) keys: SmallVec<[T; 1]>,
+    pub(crate) valid_until: Tick,
     pub(crate) started: Option<Tick>,
     pub(crate) timer: Tick,
     pub(crate) loss: Option<Loss>,
@@ -80,6 +85,13 @@ pub(crate) struct Round {
     pub(crate) grants: Grants,
     /// The length to ask for. A fixed lease is only checked, by a renewal too short to extend it.
     pub(crate) ttl: Duration,
+}
+
+/// Each thread has its own. Most holds end on the thread where they began, so threads seldom meet.
+fn local_shard() -> u8 {
+    static NEXT: AtomicU8 = AtomicU8::new(0);
+    thread_local!(static SHARD: u8 = NEXT.fetch_add(1, Ordering::Relaxed));
+    SHARD.with(|shard| *shard)
 }
 
 impl Hold {
@@ -93,9 +105,10 @@ impl Hold {
             timer: Tick::NEVER,
             end: None,
             renewing: false,
+            ended: None,
             tenants: 1,
         };
-        Self { terms, clock, state: Mutex::new(state), ended: Notify::new() }
+        Self { terms, clock, shard: local_shard(), state: Mutex::new(state) }
     }
 
     /// Keys must be added in ascending order.
@@ -126,8 +139,7 @@ impl Hold {
 
     pub(crate) fn fence_of(&self, key: &str) -> Option<u64> {
         let state = self.state.lock();
-        let index =
-            state.grants.binary_search_by(|grant| grant.claimant.key.as_str().cmp(key)).ok()?;
+        let index = state.grants.binary_search_by(|grant| (*grant.claimant.key).cmp(key)).ok()?;
         Some(state.grants[index].fence)
     }
 
@@ -157,8 +169,7 @@ impl Hold {
         }
         state.end = Some((reason, index as u16));
         let started = state.started != Tick::NEVER;
-        drop(state);
-        self.ended.notify_waiters();
+        announce_end(state);
         if started {
             self.report(reason);
         }
@@ -170,8 +181,9 @@ impl Hold {
     }
 
     pub(crate) async fn ended(&self) -> Loss {
+        let notify = Arc::clone(self.state.lock().ended.get_or_insert_default());
         loop {
-            let ended = self.ended.notified();
+            let ended = notify.notified();
             if let Some(loss) = self.loss(self.clock.now()) {
                 return loss;
             }
@@ -184,18 +196,31 @@ impl Hold {
     }
 
     /// The last tenant to leave ends the hold and gets what remains.
-    pub(crate) fn remove_tenant(&self, now: Tick) -> Option<Remains> {
-        let loss = self.loss(now);
+    pub(crate) fn remove_tenant<T>(
+        &self,
+        now: Tick,
+        leftover: impl Fn(&Grant, Option<Tick>) -> T,
+    ) -> Option<Remains<T>> {
         let mut state = self.state.lock();
+        if now >= self.deadline(&state) {
+            drop(state);
+            self.loss(now);
+            state = self.state.lock();
+        }
+        let loss = state.loss();
         state.tenants -= 1;
         if state.tenants > 0 {
             return None;
         }
         state.end.get_or_insert((LossReason::Released, 0));
         let started = Some(state.started).filter(|&started| started != Tick::NEVER);
-        let remains = Remains { grants: state.grants.clone(), started, timer: state.timer, loss };
-        drop(state);
-        self.ended.notify_waiters();
+        let keys = match state.grants.as_slice() {
+            [only] => SmallVec::from_buf([leftover(only, started)]),
+            many => many.iter().map(|grant| leftover(grant, started)).collect(),
+        };
+        let remains =
+            Remains { keys, valid_until: state.valid_until, started, timer: state.timer, loss };
+        announce_end(state);
         Some(remains)
     }
 
@@ -253,12 +278,14 @@ impl Hold {
         let mut state = self.state.lock();
         state.renewing = false;
         if !self.is_fixed(&state) {
-            state.renew_at = state.renew_at.min(timing::renew_at(sent, self.terms.ttl, self.clock));
+            state.renew_at =
+                state.renew_at.min(timing::renew_at(sent, self.terms.ttl.get(), self.clock));
         }
     }
 
     fn round_of(&self, state: &State) -> Round {
-        let ttl = if self.is_fixed(state) { Duration::from_millis(1) } else { self.terms.ttl };
+        let ttl =
+            if self.is_fixed(state) { Duration::from_millis(1) } else { self.terms.ttl.get() };
         Round { grants: state.grants.clone(), ttl }
     }
 
@@ -268,7 +295,15 @@ impl Hold {
     }
 
     fn deadline(&self, state: &State) -> Tick {
-        state.valid_until.min(state.started + self.terms.max_hold)
+        state.valid_until.min(state.started + self.terms.max_hold.get())
+    }
+}
+
+fn announce_end(mut state: MutexGuard<'_, State>) {
+    let ended = state.ended.take();
+    drop(state);
+    if let Some(ended) = ended {
+        ended.notify_waiters();
     }
 }
 

@@ -91,7 +91,7 @@ mod sink {
     impl Series {
         pub(super) fn of(name: &'static str) -> Self {
             static ALL: Mutex<BTreeMap<&'static str, Series>> = Mutex::new(BTreeMap::new());
-            thread_local!(static SEEN: RefCell<FxHashMap<&'static str, Series>> = RefCell::default());
+            thread_local!(static SEEN: RefCell<FxHashMap<(usize, usize), Series>> = RefCell::default());
 
             let build = || {
                 NAMES.map(|meter| {
@@ -100,7 +100,8 @@ mod sink {
             };
             let shared =
                 || *ALL.lock().entry(name).or_insert_with(|| Self(Box::leak(Box::new(build()))));
-            SEEN.try_with(|seen| *seen.borrow_mut().entry(name).or_insert_with(shared))
+            let address = (name.as_ptr().addr(), name.len());
+            SEEN.try_with(|seen| *seen.borrow_mut().entry(address).or_insert_with(shared))
                 .unwrap_or_else(|_| shared())
         }
 

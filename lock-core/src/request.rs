@@ -54,7 +54,7 @@ impl<K> LockRequest<K> {
 
     /// The lease's length, from 50 ms to 30 days: how soon a crashed holder's lock frees.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.terms.ttl = ttl;
+        self.terms.ttl = ttl.into();
         self
     }
 
@@ -85,13 +85,13 @@ impl<K> LockRequest<K> {
     /// Keeps the key taken this long from the grant, even after a release or a crash. It makes
     /// `wait` default to zero.
     pub fn min_hold(mut self, min_hold: Duration) -> Self {
-        self.terms.min_hold = min_hold;
+        self.terms.min_hold = min_hold.into();
         self
     }
 
     /// Counts the lock as lost once it has been held this long.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
-        self.terms.max_hold = max_hold;
+        self.terms.max_hold = max_hold.into();
         self
     }
 
@@ -192,7 +192,7 @@ impl<K> LockRequest<K> {
     /// # Cancel safety
     /// Dropping the future frees the place in the queue.
     pub async fn wait_free(mut self) -> Result<(), LockError> {
-        self.terms = Terms { mode: Mode::Observer, min_hold: Duration::ZERO, ..self.terms };
+        self.terms = Terms { mode: Mode::Observer, min_hold: Duration::ZERO.into(), ..self.terms };
         self.check()?;
         for key in &self.keys {
             reentry::reenter(&self.engine, key, Mode::Observer)?;
@@ -249,8 +249,11 @@ impl<K> LockRequest<K> {
     }
 
     fn gathering(&self, began: Tick) -> Gathering<'_> {
-        let usual_wait =
-            if self.terms.min_hold.is_zero() { self.engine.settings.wait } else { Duration::ZERO };
+        let usual_wait = if self.terms.min_hold.get().is_zero() {
+            self.engine.settings.wait
+        } else {
+            Duration::ZERO
+        };
         Gathering {
             engine: &self.engine,
             terms: &self.terms,

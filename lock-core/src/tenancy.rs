@@ -9,7 +9,7 @@ use crate::backend::Release;
 use crate::clock::Tick;
 use crate::engine::Engine;
 use crate::error::LossReason;
-use crate::hold::{Hold, Loss};
+use crate::hold::{Hold, Loss, Remains};
 use crate::meters::Meters;
 use crate::watchdog::{Leftover, Watchdog};
 
@@ -75,22 +75,22 @@ impl Tenancy {
     }
 
     fn depart(&self, now: Tick) -> Option<Departure<'_>> {
-        let remains = self.hold.remove_tenant(now)?;
         let (watchdog, terms) = (&self.engine.watchdog, &self.hold.terms);
-        watchdog.unwatch(&self.hold, remains.timer);
-        if let Some(started) = remains.started {
+        let Remains { keys, valid_until, started, timer, loss } =
+            self.hold.remove_tenant(now, |grant, started| {
+                Leftover::new(
+                    watchdog.store(),
+                    terms,
+                    Arc::clone(&grant.claimant),
+                    started,
+                    grant.stray,
+                )
+            })?;
+        watchdog.unwatch(&self.hold, timer);
+        if let Some(started) = started {
             Meters::of(terms.name).released(now - started);
         }
-        let valid_until = remains.grants.iter().map(|grant| grant.valid_until).min().unwrap_or(now);
-        let leftovers = remains.grants.into_iter().map(|grant| {
-            Leftover::new(watchdog.store(), terms, grant.claimant, remains.started, grant.stray)
-        });
-        Some(Departure {
-            watchdog,
-            leftovers: leftovers.collect(),
-            valid_until,
-            loss: remains.loss,
-        })
+        Some(Departure { watchdog, leftovers: keys, valid_until, loss })
     }
 }
 
@@ -112,8 +112,9 @@ impl Drop for Tenancy {
 
 impl Drop for Departure<'_> {
     fn drop(&mut self) {
-        for leftover in self.leftovers.drain(..).filter(Leftover::needs_clearing) {
-            self.watchdog.clear_away(leftover);
+        if self.leftovers.iter().any(Leftover::needs_clearing) {
+            let unfinished = self.leftovers.drain(..).filter(Leftover::needs_clearing);
+            unfinished.for_each(|leftover| self.watchdog.clear_away(leftover));
         }
         self.watchdog.calls().leave();
     }

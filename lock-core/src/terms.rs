@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::backend::{Capabilities, Mode};
+use crate::clock::Length;
 use crate::error::LockError;
 
 pub(crate) const MAX_KEYS: usize = 1000;
@@ -18,10 +19,10 @@ pub(crate) struct Terms {
     /// Stands for the key in logs and metrics, since keys are many and may hold secrets.
     pub(crate) name: &'static str,
     pub(crate) mode: Mode,
-    pub(crate) ttl: Duration,
+    pub(crate) ttl: Length,
     pub(crate) renew: bool,
-    pub(crate) min_hold: Duration,
-    pub(crate) max_hold: Duration,
+    pub(crate) min_hold: Length,
+    pub(crate) max_hold: Length,
 }
 
 impl Terms {
@@ -29,10 +30,10 @@ impl Terms {
         Self {
             name: "unnamed",
             mode: Mode::Exclusive,
-            ttl,
+            ttl: ttl.into(),
             renew: true,
-            min_hold: Duration::ZERO,
-            max_hold: Duration::MAX,
+            min_hold: Duration::ZERO.into(),
+            max_hold: Duration::MAX.into(),
         }
     }
 
@@ -46,13 +47,13 @@ impl Terms {
         let lacks = |feature: &str| format!("this backend does not support {feature}");
         let reason = match self.mode {
             _ if keys.len() > MAX_KEYS => format!("one call takes at most {MAX_KEYS} keys"),
-            _ if !(MIN_TTL..=MAX_TTL).contains(&self.ttl) => {
-                format!("ttl must be from 50 ms to 30 days, not {:?}", self.ttl)
+            _ if !(MIN_TTL..=MAX_TTL).contains(&self.ttl.get()) => {
+                format!("ttl must be from 50 ms to 30 days, not {:?}", self.ttl.get())
             }
-            _ if self.min_hold > MAX_TTL => {
-                format!("min_hold must be at most 30 days, not {:?}", self.min_hold)
+            _ if self.min_hold.get() > MAX_TTL => {
+                format!("min_hold must be at most 30 days, not {:?}", self.min_hold.get())
             }
-            _ if self.max_hold.is_zero() => "max_hold must be above zero".to_owned(),
+            _ if self.max_hold.get().is_zero() => "max_hold must be above zero".to_owned(),
             _ if label.is_some_and(|label| label.len() > MAX_LABEL_BYTES) => {
                 format!("a label takes at most {MAX_LABEL_BYTES} bytes")
             }
@@ -62,7 +63,7 @@ impl Terms {
             Mode::Permits(_) if !backend.permits => lacks("permits"),
             Mode::Shared if !backend.shared => lacks("shared locks"),
             Mode::Observer if !backend.queue => lacks("wait_free"),
-            _ if !self.min_hold.is_zero() && !backend.min_hold => lacks("min_hold"),
+            _ if !self.min_hold.get().is_zero() && !backend.min_hold => lacks("min_hold"),
             _ => return Ok(()),
         };
         Err(LockError::invalid(keys.first().map_or("", String::as_str), reason))

@@ -61,15 +61,17 @@ impl RedisBackend {
     /// Repeats a call only after an answer which shows that it had no effect.
     async fn call(&self, mut action: Action, claim: &Claim) -> Result<Answer, BackendError> {
         let slot = self.context.layout.slot(claim.key());
-        let mut node = self.topology.node_for(slot).await?;
+        let mut redirected: Option<Arc<Node>> = None;
         let mut delivery = Delivery::Batched;
         let mut hops = 0;
         loop {
             hops += 1;
-            let Failure { remedy, error } = match node
-                .send(Op { action, claim: claim.clone(), slot, delivery })
-                .await
-            {
+            let op = Op { action, claim: claim.clone(), slot, delivery };
+            let outcome = match &redirected {
+                Some(node) => node.send(op).await,
+                None => self.topology.send(op).await,
+            };
+            let Failure { remedy, error } = match outcome {
                 Ok(Answer::InGroup) if action == Action::Renew => {
                     action = Action::RenewInGroup;
                     continue;
@@ -84,23 +86,24 @@ impl RedisBackend {
             };
             match remedy {
                 _ if hops >= MOST_HOPS => return Err(error),
-                Remedy::Moved(to) => {
-                    (node, delivery) =
-                        (self.topology.redirect(&node, &to, Some(slot))?, Delivery::Alone)
+                Remedy::Moved(host, port) => {
+                    redirected = Some(self.topology.redirect(&host, port, Some(slot))?);
+                    delivery = Delivery::Alone;
                 }
                 // The answer to a batch may be about another of its keys.
-                Remedy::Ask(_) | Remedy::Migrating | Remedy::SendAlone
+                Remedy::Ask(..) | Remedy::Migrating | Remedy::SendAlone
                     if delivery == Delivery::Batched =>
                 {
                     delivery = Delivery::Alone;
                 }
-                Remedy::Ask(_) | Remedy::Migrating
+                Remedy::Ask(..) | Remedy::Migrating
                     if action == Action::Release && claim.min_hold().is_zero() =>
                 {
                     action = Action::ReleaseBare;
                 }
-                Remedy::Ask(to) => {
-                    (node, delivery) = (self.topology.redirect(&node, &to, None)?, Delivery::Asking)
+                Remedy::Ask(host, port) => {
+                    redirected = Some(self.topology.redirect(&host, port, None)?);
+                    delivery = Delivery::Asking;
                 }
                 Remedy::SplitBySlot => self.context.sharded.store(true, Ordering::Relaxed),
                 _ => return Err(error),

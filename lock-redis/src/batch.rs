@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use lock_core::Mode;
-use lock_core::backend::Revocation;
+use lock_core::backend::{Claim, Revocation};
 use redis::{Cmd, Value};
 
 use crate::failure::Failure;
@@ -52,7 +52,7 @@ pub(crate) type Member<'a> = (usize, &'a Op);
 #[derive(Clone, Copy)]
 pub(crate) struct Packer<'a> {
     pub(crate) layout: &'a Layout,
-    pub(crate) channel: &'a str,
+    pub(crate) listener: &'a str,
     /// Whether each invocation must keep to one slot.
     pub(crate) sharded: bool,
 }
@@ -73,60 +73,61 @@ impl Packer<'_> {
     }
 
     pub(crate) fn pack(self, members: &[Member<'_>], with_source: bool) -> Cmd {
-        let ops = || members.iter().map(|(_, op)| *op);
-        let (first, calls) = (members[0].1, members.len());
-        let (script, keys): (&Script, usize) = match form(first.action) {
-            Form::Lock => (&LOCK, 1 + 2 * calls + usize::from(self.sharded)),
-            Form::Renew => (&RENEW, calls),
-            Form::RenewInGroup => (&RENEW, 3 * calls),
-            Form::Inspect => (&INSPECT, 4),
-        };
-        let mut args = Args {
-            command: Cmd::with_capacity(8 + 4 * calls, 160 + 192 * calls),
-            scratch: Vec::with_capacity(256),
-        };
-        match with_source {
-            true => args.command.arg("EVAL").arg(script.source),
-            false => args.command.arg("EVALSHA").arg(&script.hash),
-        };
-        args.command.arg(keys);
-
-        let slot: Slot = if self.sharded { first.slot } else { 0 };
-        if form(first.action) == Form::Lock {
-            args.push(|out| self.layout.write_counter(out, slot));
-        }
-        ops().for_each(|op| args.push(|out| self.layout.write_plain(out, op.claim.key())));
-        let helpers: &[Helper] = match form(first.action) {
-            Form::Lock => &[Helper::Queue],
-            Form::Renew => &[],
-            Form::RenewInGroup => &[Helper::Expiries, Helper::Holders],
-            Form::Inspect => &[Helper::Waiters, Helper::Expiries, Helper::Holders],
-        };
-        for op in ops() {
-            for &helper in helpers {
-                args.push(|out| self.layout.write_helper(out, helper, op.slot, op.claim.key()));
-            }
-        }
-
-        match form(first.action) {
+        let (layout, calls) = (self.layout, members.len());
+        let start = |script, keys| Args::start(script, with_source, keys, calls);
+        let (mut args, helpers): (Args, &[Helper]) = match form(members[0].1.action) {
             Form::Lock => {
-                if self.sharded {
-                    args.push(|out| self.layout.write_absent(out, slot));
-                }
-                let releases = ops().take_while(|op| op.action != Action::Acquire).count();
-                args.command.arg(calls).arg(releases).arg(self.channel);
-                ops().for_each(|op| args.push(|out| write_subject(out, op)));
-                ops().skip(releases).for_each(|op| args.push(|out| write_terms(out, op)));
+                return self
+                    .pack_lock(start(&LOCK, 2 + calls + usize::from(self.sharded)), members);
             }
-            Form::Renew | Form::RenewInGroup => ops().for_each(|op| {
-                args.push(|out| record::write_owner(out, op.claim.owner()));
-                args.command.arg(if op.action == Action::ReleaseBare {
-                    0
-                } else {
-                    millis(op.claim.ttl()).max(1)
-                });
-            }),
-            Form::Inspect => {}
+            Form::Renew => (start(&RENEW, calls), &[]),
+            Form::RenewInGroup => (start(&RENEW, 3 * calls), &[Helper::Expiries, Helper::Holders]),
+            Form::Inspect => {
+                (start(&INSPECT, 4), &[Helper::Waiters, Helper::Expiries, Helper::Holders])
+            }
+        };
+        for (_, op) in members {
+            args.push(|out| layout.write_plain(out, op.claim.key()));
+        }
+        for (_, op) in members {
+            for &helper in helpers {
+                args.push(|out| layout.write_helper(out, helper, op.slot, op.claim.key()));
+            }
+        }
+        for (_, op) in members.iter().filter(|(_, op)| op.action != Action::Inspect) {
+            args.push(|out| record::write_owner(out, op.claim.owner()));
+            args.command.arg(if op.action == Action::ReleaseBare {
+                0
+            } else {
+                millis(op.claim.ttl()).max(1)
+            });
+        }
+        args.command
+    }
+
+    fn pack_lock(self, mut args: Args, members: &[Member<'_>]) -> Cmd {
+        let (layout, ops) = (self.layout, || members.iter().map(|(_, op)| *op));
+        let slot: Slot = if self.sharded { members[0].1.slot } else { 0 };
+        args.push(|out| layout.write_counter(out, slot));
+        args.push(|out| layout.write_index(out, slot));
+        ops().for_each(|op| args.push(|out| layout.write_plain(out, op.claim.key())));
+        if self.sharded {
+            args.push(|out| layout.write_absent(out, slot));
+        }
+
+        let releases = ops().take_while(|op| op.action != Action::Acquire).count();
+        args.command.arg(members.len()).arg(releases).arg(layout.prefix()).arg(self.listener);
+        args.push(|out| ops().for_each(|op| Layout::write_padded_tag(out, op.slot)));
+        ops().for_each(|op| args.push(|out| write_subject(out, op)));
+
+        let mut last = releases;
+        for run in members[releases..].chunk_by(|(_, a), (_, b)| are_alike(&a.claim, &b.claim)) {
+            let claim = &run[0].1.claim;
+            let lease =
+                if claim.mode() == Mode::Observer { 0 } else { millis(claim.lease()).max(1) };
+            last += run.len();
+            args.command.arg(last).arg(lease).arg(claim.place().map_or(0, millis));
+            args.push(|out| record::write_description(out, claim));
         }
         args.command
     }
@@ -138,6 +139,16 @@ struct Args {
 }
 
 impl Args {
+    fn start(script: &Script, with_source: bool, keys: usize, calls: usize) -> Self {
+        let mut command = Cmd::with_capacity(16 + 2 * calls, 320 + 96 * calls);
+        match with_source {
+            true => command.arg("EVAL").arg(script.source),
+            false => command.arg("EVALSHA").arg(&script.hash),
+        };
+        command.arg(keys);
+        Self { command, scratch: Vec::with_capacity(256) }
+    }
+
     fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         self.scratch.clear();
         write(&mut self.scratch);
@@ -147,21 +158,19 @@ impl Args {
 
 fn write_subject(out: &mut Vec<u8>, Op { action, claim, .. }: &Op) {
     match action {
-        Action::Acquire => record::write(out, claim),
-        Action::Revoke(Revocation::Graceful) => out.extend_from_slice(b"revoke graceful"),
-        Action::Revoke(Revocation::Immediate) => out.extend_from_slice(b"revoke immediate"),
-        _ if claim.min_hold().is_zero() => record::write_owner(out, claim.owner()),
-        _ => out.extend_from_slice(
-            format!("keep {} {}", claim.owner(), millis(claim.min_hold())).as_bytes(),
-        ),
+        Action::Revoke(Revocation::Graceful) => out.extend_from_slice(b"dl1:revoke graceful"),
+        Action::Revoke(Revocation::Immediate) => out.extend_from_slice(b"dl1:revoke now"),
+        Action::Release if !claim.min_hold().is_zero() => {
+            out.extend(format!("dl1:keep {} {}", claim.owner(), millis(claim.min_hold())).bytes());
+        }
+        _ => record::write_owner(out, claim.owner()),
     }
 }
 
-fn write_terms(out: &mut Vec<u8>, Op { claim, .. }: &Op) {
-    let lease = if claim.mode() == Mode::Observer { 0 } else { millis(claim.lease()).max(1) };
-    out.extend_from_slice(itoa::Buffer::new().format(lease).as_bytes());
-    out.push(b' ');
-    out.extend_from_slice(itoa::Buffer::new().format(claim.place().map_or(0, millis)).as_bytes());
+/// Whether two acquires differ only in their key and owner.
+fn are_alike(a: &Claim, b: &Claim) -> bool {
+    let terms = |claim: &Claim| (claim.mode(), claim.lease(), claim.place(), claim.caller());
+    terms(a) == terms(b)
 }
 
 /// Rounds up, so that Redis never ends a lease before the client does.

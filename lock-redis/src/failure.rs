@@ -15,10 +15,10 @@ pub(crate) struct Failure {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Remedy {
-    /// The slot lives at this `host:port`.
-    Moved(String),
+    /// The slot lives at this host and port.
+    Moved(String, u16),
     /// The slot is migrating, and this call's keys are not here.
-    Ask(String),
+    Ask(String, u16),
     /// The slot is migrating, and only calls whose keys all exist can run.
     Migrating,
     /// The server is sharded, so a batch must keep to one slot.
@@ -49,11 +49,13 @@ impl Failure {
         let hint = if text.starts_with("NOAUTH") { " Use redis://:PASSWORD@host." } else { "" };
         let message = format!("Redis at {server}: {}{hint}", redact(text));
         let mut words = text.split(' ');
-        let (code, address) = (words.next(), words.nth(1).unwrap_or_default().to_owned());
+        let code = words.next();
+        let (host, port) = words.nth(1).and_then(split_address).unwrap_or_default();
+        let host = host_named_by(server, host).to_owned();
         let says = |codes: &[&str]| text.split([' ', '-']).any(|word| codes.contains(&word));
         let (remedy, kind): (_, fn(String) -> BackendError) = match code {
-            Some("MOVED") => (Remedy::Moved(address), BackendError::unavailable),
-            Some("ASK") => (Remedy::Ask(address), BackendError::unavailable),
+            Some("MOVED") => (Remedy::Moved(host, port), BackendError::unavailable),
+            Some("ASK") => (Remedy::Ask(host, port), BackendError::unavailable),
             Some("TRYAGAIN") => (Remedy::Migrating, BackendError::unavailable),
             Some("NOSCRIPT") => (Remedy::SendSource, BackendError::unavailable),
             Some("NOPERM") => (Remedy::SendAlone, BackendError::refused),
@@ -122,6 +124,16 @@ impl From<Failure> for BackendError {
     fn from(failure: Failure) -> Self {
         failure.error
     }
+}
+
+pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    Some((host.trim_matches(['[', ']']), port.parse().ok()?))
+}
+
+/// An empty host in a cluster node's reply means that node's own.
+pub(crate) fn host_named_by<'a>(server: &'a str, host: &'a str) -> &'a str {
+    if host.is_empty() { split_address(server).unwrap_or_default().0 } else { host }
 }
 
 /// Cuts off the two kinds of message in which Redis repeats a command's arguments.

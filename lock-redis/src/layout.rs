@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use crc16::{State, XMODEM};
+use crc::{CRC_16_XMODEM, Crc, Table};
 use lock_core::BackendError;
 
 pub(crate) const SLOTS: usize = 16384;
@@ -32,7 +32,6 @@ static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
 /// A key that the product keeps beside a lock's plain key.
 #[derive(Clone, Copy)]
 pub(crate) enum Helper {
-    Queue,
     Waiters,
     Expiries,
     Holders,
@@ -77,7 +76,6 @@ impl Layout {
         self.write_tagged(out, b"\xffqueue{", slot);
         out.extend_from_slice(key.as_bytes());
         out.extend_from_slice(match helper {
-            Helper::Queue => b"",
             Helper::Waiters => b"\xffwaiters",
             Helper::Expiries => b"\xffexpiries",
             Helper::Holders => b"\xffholders",
@@ -88,13 +86,25 @@ impl Layout {
         self.write_tagged(out, b"\xfffence{", slot);
     }
 
+    /// The index of the keys that have a queue, which one script call checks for a whole batch.
+    pub(crate) fn write_index(&self, out: &mut Vec<u8>, slot: Slot) {
+        self.write_tagged(out, b"\xffqueued{", slot);
+    }
+
+    /// A slot's hash tag, in six columns. The script builds a contended lock's helper keys from it.
+    pub(crate) fn write_padded_tag(out: &mut Vec<u8>, slot: Slot) {
+        let end = out.len() + 6;
+        write_tag(out, slot);
+        out.resize(end, b' ');
+    }
+
     /// A key that never exists. Naming it makes a migrating slot refuse a script whole, where the
     /// script would otherwise fail half-way on a key that it had deleted or that had moved.
     pub(crate) fn write_absent(&self, out: &mut Vec<u8>, slot: Slot) {
         self.write_tagged(out, b"\xffabsent{", slot);
     }
 
-    pub(crate) fn channel(&self, listener: impl std::fmt::Display) -> String {
+    pub(crate) fn channel(&self, listener: &str) -> String {
         format!("{}wake:{listener}", self.prefix)
     }
 
@@ -114,9 +124,13 @@ impl Layout {
     fn write_tagged(&self, out: &mut Vec<u8>, opening: &[u8], slot: Slot) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(opening);
-        out.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
+        write_tag(out, slot);
         out.push(b'}');
     }
+}
+
+fn write_tag(out: &mut Vec<u8>, slot: Slot) {
+    out.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
 }
 
 fn hash_tag(name: &str) -> Option<&str> {
@@ -125,7 +139,9 @@ fn hash_tag(name: &str) -> Option<&str> {
 }
 
 fn hash(parts: &[&str]) -> Slot {
-    let mut crc = State::<XMODEM>::new();
+    // Sixteen bytes at a step: one at a time, this is most of the client's work on a long key.
+    static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
+    let mut crc = CRC.digest();
     parts.iter().for_each(|part| crc.update(part.as_bytes()));
-    crc.get() % SLOTS as Slot
+    crc.finalize() % SLOTS as Slot
 }

@@ -140,7 +140,7 @@ impl Link {
     ) -> Result<Option<usize>, Failure> {
         let sharded = self.context.sharded.load(Ordering::Relaxed);
         let packer =
-            Packer { layout: &self.context.layout, channel: self.wakeups.channel(), sharded };
+            Packer { layout: &self.context.layout, listener: self.wakeups.listener(), sharded };
         let invocations: Vec<&[Member<'_>]> = packer.divide(members).collect();
         let asking = |members: &[Member<'_>]| members[0].1.delivery == Delivery::Asking;
         let mut commands = Pipeline::with_capacity(invocations.len());

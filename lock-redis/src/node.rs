@@ -52,9 +52,9 @@ impl Node {
         self.failures.load(Ordering::Relaxed)
     }
 
-    pub(crate) async fn send(&self, op: Op) -> Outcome {
-        let outcome = self.lane().batcher.call(op);
-        outcome.await?
+    pub(crate) fn send(&self, op: Op) -> impl Future<Output = Outcome> + use<> {
+        let outcome = self.lanes.with(|| self.open_lane(), |lane| lane.batcher.call(op));
+        async { outcome.await? }
     }
 
     pub(crate) async fn check(&self, patience: Duration) -> Result<(), Failure> {
@@ -70,29 +70,32 @@ impl Node {
     }
 
     fn lane(&self) -> Arc<Lane> {
-        self.lanes.get(|| {
-            let link = Arc::new(Link::new(
-                self.client.clone(),
-                Arc::clone(&self.context),
-                Arc::clone(&self.health),
-            ));
-            let (sender, failures) = (Arc::clone(&link), Arc::clone(&self.failures));
-            let batcher = Batcher::spawn(LIMITS, move |ops| {
-                let (link, failures) = (Arc::clone(&sender), Arc::clone(&failures));
-                async move {
-                    let outcomes = link.send(ops).await;
-                    // Counted here, since a caller that timed out is no longer there to do it.
-                    if outcomes.iter().any(|outcome| {
-                        outcome.as_ref().is_err_and(|f| f.remedy == Remedy::FindPrimary)
-                    }) {
-                        failures.fetch_add(1, Ordering::Relaxed);
-                    } else {
-                        failures.store(0, Ordering::Relaxed);
-                    }
-                    outcomes
+        self.lanes.get(|| self.open_lane())
+    }
+
+    fn open_lane(&self) -> Lane {
+        let link = Arc::new(Link::new(
+            self.client.clone(),
+            Arc::clone(&self.context),
+            Arc::clone(&self.health),
+        ));
+        let (sender, failures) = (Arc::clone(&link), Arc::clone(&self.failures));
+        let batcher = Batcher::spawn(LIMITS, move |ops| {
+            let (link, failures) = (Arc::clone(&sender), Arc::clone(&failures));
+            async move {
+                let outcomes = link.send(ops).await;
+                // Counted here, since a caller that timed out is no longer there to do it.
+                if outcomes
+                    .iter()
+                    .any(|outcome| outcome.as_ref().is_err_and(|f| f.remedy == Remedy::FindPrimary))
+                {
+                    failures.fetch_add(1, Ordering::Relaxed);
+                } else {
+                    failures.store(0, Ordering::Relaxed);
                 }
-            });
-            Lane { link, batcher }
-        })
+                outcomes
+            }
+        });
+        Lane { link, batcher }
     }
 }

@@ -16,10 +16,9 @@ pub(crate) fn write_owner(out: &mut Vec<u8>, owner: OwnerToken) {
     out.extend_from_slice(&digits);
 }
 
-/// All of a record but its token, which the script adds.
-pub(crate) fn write(out: &mut Vec<u8>, claim: &Claim) {
+/// What comes between a record's owner and its token.
+pub(crate) fn write_description(out: &mut Vec<u8>, claim: &Claim) {
     let caller = claim.caller();
-    write_owner(out, claim.owner());
     match claim.mode() {
         Mode::Shared => out.extend_from_slice(b"|s"),
         Mode::Observer => out.extend_from_slice(b"|o"),
@@ -91,7 +90,8 @@ mod tests {
                 [random.usize(..3)];
             let claim = Claim::new("k", mode, Duration::ZERO);
             let mut bytes = Vec::new();
-            write(&mut bytes, &claim);
+            write_owner(&mut bytes, claim.owner());
+            write_description(&mut bytes, &claim);
             let text = String::from_utf8(bytes).unwrap() + "0000000000000042";
             let owner = claim.owner().to_string();
             let expected = Record {

@@ -27,7 +27,8 @@ pub(crate) struct Wakeups {
 
 struct Shared {
     context: Arc<Context>,
-    channel: String,
+    /// Names the channel.
+    listener: String,
     subscribed: AtomicBool,
     /// Whether a hand-off is as good as a confirmed grant. If not, the waiter must ask.
     trusted: AtomicBool,
@@ -35,18 +36,18 @@ struct Shared {
 
 impl Wakeups {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        let channel = context.layout.channel(OwnerToken::random());
+        let listener = OwnerToken::random().to_string();
         let shared = Shared {
             context,
-            channel,
+            listener,
             subscribed: AtomicBool::new(false),
             trusted: AtomicBool::new(false),
         };
         Self { shared: Arc::new(shared), task: Mutex::new(None) }
     }
 
-    pub(crate) fn channel(&self) -> &str {
-        &self.shared.channel
+    pub(crate) fn listener(&self) -> &str {
+        &self.shared.listener
     }
 
     pub(crate) fn is_subscribed(&self) -> bool {
@@ -78,7 +79,7 @@ impl Drop for Wakeups {
 async fn listen(shared: Arc<Shared>, client: Client) {
     let opening = async {
         let mut pubsub = client.get_async_pubsub().await?;
-        pubsub.subscribe(&shared.channel).await?;
+        pubsub.subscribe(shared.context.layout.channel(&shared.listener)).await?;
         Ok::<_, RedisError>(pubsub.split())
     };
     let (mut sink, mut messages) = match timeout(KEEP_ALIVE, opening).await {

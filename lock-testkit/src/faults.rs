@@ -1,5 +1,6 @@
 //! The ways in which a [`MemoryBackend`](crate::MemoryBackend) can be made to misbehave.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lock_core::BackendError;
@@ -31,15 +32,22 @@ pub enum Fault {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Faults(watch::Sender<[Option<Fault>; 3]>);
+pub(crate) struct Faults {
+    by_call: watch::Sender<[Option<Fault>; 3]>,
+    /// Spares a store that was never told to misbehave from reading the channel.
+    ever_set: AtomicBool,
+}
 
 impl Faults {
     pub(crate) fn set(&self, call: Call, fault: Option<Fault>) {
-        self.0.send_modify(|faults| faults[call as usize] = fault);
+        self.ever_set.store(true, Ordering::SeqCst);
+        self.by_call.send_modify(|faults| faults[call as usize] = fault);
     }
 
     pub(crate) fn set_all(&self, fault: Option<Fault>) {
-        self.0.send_replace([fault; 3]);
+        for call in [Call::Acquire, Call::Renew, Call::Release] {
+            self.set(call, fault);
+        }
     }
 
     pub(crate) async fn around<T>(
@@ -47,16 +55,18 @@ impl Faults {
         call: Call,
         apply: impl FnOnce() -> T,
     ) -> Result<T, BackendError> {
-        // Without this, a loop of locked calls would never yield to other tasks.
-        tokio::task::coop::consume_budget().await;
-        if self.0.borrow()[call as usize].is_none() {
+        if call == Call::Acquire {
+            // Without this, a loop of locked calls would never yield to other tasks.
+            tokio::task::coop::consume_budget().await;
+        }
+        if !self.ever_set.load(Ordering::SeqCst) || self.by_call.borrow()[call as usize].is_none() {
             return Ok(apply());
         }
         Box::pin(self.misbehave(call, apply)).await
     }
 
     async fn misbehave<T>(&self, call: Call, apply: impl FnOnce() -> T) -> Result<T, BackendError> {
-        let mut faults = self.0.subscribe();
+        let mut faults = self.by_call.subscribe();
         let lifted = faults.wait_for(|faults| faults[call as usize] != Some(Fault::Hang)).await;
         match lifted.ok().and_then(|faults| faults[call as usize]) {
             None | Some(Fault::Hang) => Ok(apply()),

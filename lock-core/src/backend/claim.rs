@@ -89,7 +89,7 @@ pub struct Caller {
 /// The part of a claim that is the same from acquire to release.
 #[derive(Clone)]
 pub(crate) struct Claimant {
-    pub(crate) key: String,
+    pub(crate) key: Box<str>,
     pub(crate) owner: OwnerToken,
     pub(crate) mode: Mode,
     pub(crate) function: &'static str,
@@ -110,7 +110,7 @@ impl Claim {
     /// A claim with a fresh owner and no place in the queue, for testing a backend directly.
     pub fn new(key: impl Into<String>, mode: Mode, ttl: Duration) -> Self {
         let claimant = Claimant {
-            key: key.into(),
+            key: key.into().into(),
             owner: OwnerToken::random(),
             mode,
             function: "",

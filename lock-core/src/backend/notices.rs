@@ -3,12 +3,16 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::claim::OwnerToken;
 use crate::sync::Mutex;
+use crate::timing::PLACE_REFRESH;
+
+const KEPT_WHEN_IDLE: usize = 1024;
 
 /// A queued claim's turn has come: it holds the key until its place would have expired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,14 +33,38 @@ pub struct Notices(Arc<Board>);
 
 #[derive(Debug, Default)]
 struct Board {
-    slots: Mutex<FxHashMap<OwnerToken, Slot>>,
+    slots: Mutex<Slots>,
     doubts: watch::Sender<()>,
+}
+
+/// A waiter opens its mailbox only once it has been told to wait, which spares other calls the
+/// mutex. A notice can overtake that answer, so one for an unknown owner is kept for a while.
+#[derive(Debug, Default)]
+struct Slots {
+    by_owner: FxHashMap<OwnerToken, Slot>,
+    /// The size at which notices that nobody came for are next thrown away.
+    sweep_at: usize,
+}
+
+impl Slots {
+    fn keep_early(&mut self, owner: OwnerToken, notice: Notice) {
+        let now = Instant::now();
+        if self.by_owner.len() >= self.sweep_at {
+            // By then its owner would have asked the store again.
+            self.by_owner
+                .retain(|_, slot| slot.early.is_none_or(|posted| now - posted < PLACE_REFRESH));
+            self.sweep_at = (self.by_owner.len() * 2).max(KEPT_WHEN_IDLE);
+        }
+        self.by_owner.insert(owner, Slot { notice: Some(notice), waker: None, early: Some(now) });
+    }
 }
 
 #[derive(Debug, Default)]
 struct Slot {
     notice: Option<Notice>,
     waker: Option<Waker>,
+    /// When the notice came, while no mailbox is open for it.
+    early: Option<Instant>,
 }
 
 impl Slot {
@@ -75,6 +103,7 @@ impl Notices {
             .0
             .slots
             .lock()
+            .by_owner
             .values_mut()
             .filter_map(|slot| slot.fill(Notice::AskAgain))
             .collect();
@@ -87,7 +116,12 @@ impl Notices {
     }
 
     fn post(&self, owner: OwnerToken, notice: Notice) {
-        let waker = self.0.slots.lock().get_mut(&owner).and_then(|slot| slot.fill(notice));
+        let mut slots = self.0.slots.lock();
+        let Some(slot) = slots.by_owner.get_mut(&owner) else {
+            return slots.keep_early(owner, notice);
+        };
+        let waker = slot.fill(notice);
+        drop(slots);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -98,12 +132,12 @@ impl Notices {
     }
 
     pub(crate) fn mailbox(&self, owner: OwnerToken) -> Mailbox<'_> {
-        self.0.slots.lock().insert(owner, Slot::default());
+        self.0.slots.lock().by_owner.entry(owner).or_default().early = None;
         Mailbox { board: &self.0, owner }
     }
 }
 
-/// One waiter's slot. It is opened before the first request, which a notice can overtake.
+/// One waiter's slot.
 pub(crate) struct Mailbox<'a> {
     board: &'a Board,
     owner: OwnerToken,
@@ -113,7 +147,7 @@ impl Mailbox<'_> {
     pub(crate) async fn next(&self) -> Notice {
         poll_fn(|context| {
             let mut slots = self.board.slots.lock();
-            let slot = slots.entry(self.owner).or_default();
+            let slot = slots.by_owner.entry(self.owner).or_default();
             if let Some(notice) = slot.notice.take() {
                 return Poll::Ready(notice);
             }
@@ -126,11 +160,10 @@ impl Mailbox<'_> {
 
 impl Drop for Mailbox<'_> {
     fn drop(&mut self) {
-        const KEPT_WHEN_IDLE: usize = 1024;
         let mut slots = self.board.slots.lock();
-        let slot = slots.remove(&self.owner);
-        if slots.is_empty() {
-            slots.shrink_to(KEPT_WHEN_IDLE);
+        let slot = slots.by_owner.remove(&self.owner);
+        if slots.by_owner.len() < slots.by_owner.capacity() / 8 {
+            slots.by_owner.shrink_to(KEPT_WHEN_IDLE);
         }
         // Dropping a waker can drop a task, and with it another mailbox.
         drop(slots);

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 use rustc_hash::FxHashMap;
 use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot;
 
-use crate::sync::Mutex;
-
-type Values<T> = Mutex<FxHashMap<Id, (Arc<T>, oneshot::Sender<()>)>>;
+/// Each sender, by being dropped, ends the task that watches its runtime.
+type Values<T> = ArcSwap<FxHashMap<Id, (Arc<T>, Arc<oneshot::Sender<()>>)>>;
 
 /// Keeps a value, such as a connection, for each runtime that asks, until that runtime ends.
 ///
@@ -23,22 +23,34 @@ impl<T: Send + Sync + 'static> PerRuntime<T> {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn get(&self, make: impl FnOnce() -> T) -> Arc<T> {
-        let runtime = Handle::current();
-        if let Some((value, _)) = self.0.lock().get(&runtime.id()) {
-            return Arc::clone(value);
+        self.with(make, Arc::clone)
+    }
+
+    /// Like [`get`](Self::get), but lends the value, so that threads share no reference count.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn with<R>(&self, make: impl FnOnce() -> T, borrow: impl FnOnce(&Arc<T>) -> R) -> R {
+        let runtime = Handle::current().id();
+        if let Some((value, _)) = self.0.load().get(&runtime) {
+            return borrow(value);
         }
         let (alive, dropped) = oneshot::channel();
-        let made = Arc::new(make());
-        let value =
-            Arc::clone(&self.0.lock().entry(runtime.id()).or_insert((Arc::clone(&made), alive)).0);
-        if Arc::ptr_eq(&made, &value) {
-            let tenant = Tenant { values: Arc::downgrade(&self.0), runtime: runtime.id() };
-            runtime.spawn(async move {
-                let _ = dropped.await;
-                drop(tenant);
-            });
+        let made = (Arc::new(make()), Arc::new(alive));
+        let before = self.0.rcu(|values| {
+            let mut values = FxHashMap::clone(values);
+            values.entry(runtime).or_insert_with(|| made.clone());
+            values
+        });
+        if let Some((another_threads, _)) = before.get(&runtime) {
+            return borrow(another_threads);
         }
-        value
+        let tenant = Tenant { values: Arc::downgrade(&self.0), runtime };
+        tokio::spawn(async move {
+            let _ = dropped.await;
+            drop(tenant);
+        });
+        borrow(&made.0)
     }
 }
 
@@ -50,10 +62,12 @@ struct Tenant<T> {
 
 impl<T> Drop for Tenant<T> {
     fn drop(&mut self) {
-        if let Some(values) = self.values.upgrade() {
-            let removed = values.lock().remove(&self.runtime);
-            drop(removed);
-        }
+        let Some(values) = self.values.upgrade() else { return };
+        values.rcu(|values| {
+            let mut values = FxHashMap::clone(values);
+            values.remove(&self.runtime);
+            values
+        });
     }
 }
 
@@ -65,6 +79,6 @@ impl<T> Default for PerRuntime<T> {
 
 impl<T> fmt::Debug for PerRuntime<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PerRuntime").field("runtimes", &self.0.lock().len()).finish()
+        f.debug_struct("PerRuntime").field("runtimes", &self.0.load().len()).finish()
     }
 }

@@ -21,8 +21,8 @@ use crate::hold::Hold;
 use crate::store::{Store, within};
 use crate::timing;
 
-/// Renewals start in rounds of this many holds, which bounds the memory of a burst.
-const ROUND: usize = 1024;
+/// Renewals start in rounds of about this many holds, which bounds the memory of a burst.
+const ROUND: usize = 256;
 
 /// The longest that one round holds up the next, since a dead shard must not stall the rest.
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
@@ -158,7 +158,7 @@ async fn run(shared: Arc<Shared>, mut doubts: tokio::sync::watch::Receiver<()>) 
     loop {
         let now = store.now();
         let due = schedule.take_due(now, ROUND);
-        let more_due = due.len() == ROUND;
+        let more_due = due.len() >= ROUND;
         for hold in due {
             if let Some(round) = hold.loss(now).map_or_else(|| hold.begin_round(now), |_| None) {
                 let (shared, hold) = (Arc::clone(&shared), Arc::clone(&hold));

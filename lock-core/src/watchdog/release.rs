@@ -32,11 +32,11 @@ impl Leftover {
     ) -> Self {
         Self {
             name: terms.name,
-            claim: store.claim(claimant, terms.ttl),
+            claim: store.claim(claimant, terms.ttl.get()),
             keep_until: started
-                .filter(|_| !terms.min_hold.is_zero())
-                .map(|started| started + terms.min_hold),
-            lifetime: terms.ttl.max(terms.min_hold).max(timing::PLACE),
+                .filter(|_| !terms.min_hold.get().is_zero())
+                .map(|started| started + terms.min_hold.get()),
+            lifetime: terms.ttl.get().max(terms.min_hold.get()).max(timing::PLACE),
             stray,
             released: false,
         }

@@ -30,7 +30,7 @@ async fn renew_key(store: &Store, hold: &Hold, index: usize, mut claim: Claim) -
             return None;
         }
         claim.patience =
-            timing::renewal_patience(hold.terms.ttl, hold.remaining(sent), store.patience);
+            timing::renewal_patience(hold.terms.ttl.get(), hold.remaining(sent), store.patience);
         match store.renew(&claim).await {
             Ok(Renewal::Renewed) => return Some(sent),
             Ok(Renewal::NotHeld) => hold.lose(LossReason::Gone, index),

@@ -10,12 +10,17 @@ use crate::clock::{Clock, Tick};
 use crate::hold::Hold;
 use crate::sync::Mutex;
 
+const SHARDS: usize = 16;
+
 pub(super) struct Schedule {
-    /// Taken before a hold's own mutex, never after.
-    timers: Mutex<Timers>,
+    shards: [Shard; SHARDS],
     alarm_moved: Notify,
     patrol_every: Duration,
 }
+
+/// Taken before a hold's own mutex, never after. Aligned so that no two share a cache line.
+#[repr(align(128))]
+struct Shard(Mutex<Timers>);
 
 struct Timers {
     holds: BTreeMap<(Tick, usize), Arc<Hold>>,
@@ -42,21 +47,27 @@ impl Timers {
         }
         new
     }
+
+    fn first(&self) -> Tick {
+        self.holds.first_key_value().map_or(Tick::NEVER, |((at, _), _)| *at)
+    }
 }
 
 impl Schedule {
     pub(super) fn new(patrol_every: Duration) -> Self {
-        let timers = Timers {
-            holds: BTreeMap::new(),
-            alarm: Tick::NEVER,
-            patrol_at: Tick::NEVER,
-            doubted_at: Tick::LONG_AGO,
+        let shard = |_| {
+            Shard(Mutex::new(Timers {
+                holds: BTreeMap::new(),
+                alarm: Tick::NEVER,
+                patrol_at: Tick::NEVER,
+                doubted_at: Tick::LONG_AGO,
+            }))
         };
-        Self { timers: Mutex::new(timers), alarm_moved: Notify::new(), patrol_every }
+        Self { shards: std::array::from_fn(shard), alarm_moved: Notify::new(), patrol_every }
     }
 
     pub(super) fn place(&self, hold: &Arc<Hold>, as_of: Tick) {
-        let mut timers = self.timers.lock();
+        let mut timers = self.shard_of(hold).lock();
         if as_of < timers.doubted_at {
             hold.doubt();
         }
@@ -70,53 +81,64 @@ impl Schedule {
     }
 
     pub(super) fn remove(&self, hold: &Arc<Hold>, at: Tick) {
-        self.timers.lock().holds.remove(&slot(hold, at));
+        self.shard_of(hold).lock().holds.remove(&slot(hold, at));
     }
 
-    /// Takes up to `most` holds off the schedule. The caller places them again.
+    /// Takes holds off the schedule, up to `most` from each shard so that none can starve
+    /// another. The caller places them again.
     pub(super) fn take_due(&self, now: Tick, most: usize) -> Vec<Arc<Hold>> {
-        let mut timers = self.timers.lock();
         let mut due = Vec::new();
-        while due.len() < most
-            && let Some(first) = timers.holds.first_entry().filter(|first| first.key().0 <= now)
-        {
-            due.push(first.remove());
-        }
-        if timers.alarm <= now {
-            timers.alarm = timers.holds.first_key_value().map_or(Tick::NEVER, |((at, _), _)| *at);
+        for Shard(timers) in &self.shards {
+            let (mut timers, enough) = (timers.lock(), due.len() + most);
+            while due.len() < enough && timers.first() <= now {
+                due.extend(timers.holds.pop_first().map(|(_, hold)| hold));
+            }
+            if timers.alarm <= now {
+                timers.alarm = timers.first().min(timers.patrol_at);
+            }
         }
         due
     }
 
-    /// Whether a patrol is due. Patrols stop while nothing is held.
+    /// Whether a patrol is due. One serves every shard, and they stop while nothing is held.
     pub(super) fn take_patrol(&self, now: Tick) -> bool {
-        let mut timers = self.timers.lock();
-        let held = !timers.holds.is_empty();
-        let due = timers.patrol_at <= now;
-        if due {
-            timers.patrol_at = if held { now + self.patrol_every } else { Tick::NEVER };
+        if self.shards.iter().all(|Shard(timers)| timers.lock().patrol_at > now) {
+            return false;
         }
-        timers.alarm = timers.alarm.min(timers.patrol_at);
-        due && held
+        let mut any_held = false;
+        for Shard(timers) in &self.shards {
+            let mut timers = timers.lock();
+            let held = !timers.holds.is_empty();
+            timers.patrol_at = if held { now + self.patrol_every } else { Tick::NEVER };
+            timers.alarm = timers.first().min(timers.patrol_at);
+            any_held |= held;
+        }
+        any_held
     }
 
     pub(super) fn doubt_all(&self, now: Tick) {
-        let mut timers = self.timers.lock();
-        timers.doubted_at = now;
-        timers.alarm = now;
-        for hold in std::mem::take(&mut timers.holds).into_values() {
-            hold.doubt();
-            timers.place(&hold);
+        for Shard(timers) in &self.shards {
+            let mut timers = timers.lock();
+            (timers.doubted_at, timers.alarm) = (now, now);
+            for hold in std::mem::take(&mut timers.holds).into_values() {
+                hold.doubt();
+                timers.place(&hold);
+            }
         }
     }
 
     /// Ends when the alarm rings or moves.
     pub(super) async fn alarm(&self, clock: Clock) {
-        let alarm = self.timers.lock().alarm;
+        let alarms = self.shards.iter().map(|Shard(timers)| timers.lock().alarm);
+        let alarm = alarms.min().unwrap_or(Tick::NEVER);
         tokio::select! {
             biased;
             () = self.alarm_moved.notified() => {}
             () = clock.sleep_until(alarm) => {}
         }
+    }
+
+    fn shard_of(&self, hold: &Hold) -> &Mutex<Timers> {
+        &self.shards[usize::from(hold.shard) % SHARDS].0
     }
 }

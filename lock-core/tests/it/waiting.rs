@@ -163,3 +163,14 @@ async fn a_real_time_store_in_a_paused_test_names_the_mistake() {
     let error = store.manager().lock("k").acquire().await.unwrap_err();
     assert!(error.to_string().contains("virtual_time()"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_last_hurried_attempt_does_not_hide_the_cause() {
+    let (probe, locks) = Probe::start();
+    probe.store.inject(Call::Acquire, Fault::LoseReply);
+    let mut call = pin!(locks.lock("k").acquire());
+    stays_pending(call.as_mut(), ms(3000)).await;
+    probe.store.hang();
+    let error = call.await.unwrap_err();
+    assert!(error.to_string().contains("lose its reply"), "{error}");
+}

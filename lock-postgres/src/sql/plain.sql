@@ -16,14 +16,14 @@ BEGIN
         PERFORM {_catch_up}(moment);
         token := nextval({sequence});
     END IF;
-    WITH inserted AS (
-        INSERT INTO {table} AS l (key, revision, expires, body, owner, fence, since)
-        SELECT c.key, seed + c.n, moment + c.lease, c.body, c.owner, token, moment
-        FROM unnest(keys, owners, leases, bodies) WITH ORDINALITY AS c (key, owner, lease, body, n)
-        ON CONFLICT (key) DO NOTHING
-        RETURNING l.revision - seed AS n
-    )
-    SELECT array_agg(n) INTO done FROM inserted;
+    FOR n IN 1..cardinality(keys) LOOP
+        INSERT INTO {table} (key, revision, expires, body, owner, fence, since)
+        VALUES (keys[n], seed + n, moment + leases[n], bodies[n], owners[n], token, moment)
+        ON CONFLICT (key) DO NOTHING;
+        IF FOUND THEN
+            done := done || n::bigint;
+        END IF;
+    END LOOP;
     -- The token was drawn before the keys were ours. If it is no longer the newest, one of them
     -- may have been granted and released in between.
     IF done IS NOT NULL AND pg_sequence_last_value({sequence}) <> token THEN
@@ -61,16 +61,14 @@ DECLARE
     moment bigint := {now};
     ignored text := set_config('synchronous_commit', 'off', true);
 BEGIN
-    WITH released AS (
-        DELETE FROM {table} AS l
-        USING unnest(keys, owners) WITH ORDINALITY AS c (key, owner, n),
-        LATERAL (
-            SELECT h.ctid FROM {table} AS h
-            WHERE h.key = c.key AND h.owner = c.owner AND h.expires > moment
+    FOR n IN 1..cardinality(keys) LOOP
+        DELETE FROM {table} WHERE key = (
+            SELECT h.key FROM {table} AS h
+            WHERE h.key = keys[n] AND h.owner = owners[n] AND h.expires > moment
             FOR UPDATE SKIP LOCKED
-        ) AS held
-        WHERE l.ctid = held.ctid
-        RETURNING c.n
-    )
-    SELECT array_agg(n) INTO done FROM released;
+        );
+        IF FOUND THEN
+            done := done || n::bigint;
+        END IF;
+    END LOOP;
 END {quote};

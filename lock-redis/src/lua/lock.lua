@@ -1,34 +1,37 @@
 -- Applies a batch of releases and acquires. The rule is that of lock_core::backend::admission.
 --
--- KEYS  the token counter; the plain key of each call; the queue key of each call.
--- ARGV  the number of calls; how many of them, from the first, are releases; the caller's channel;
---       a subject for each call; terms for each acquire.
+-- KEYS  the token counter; the index of keys that have a queue; the plain key of each call.
+-- ARGV  the number of calls; how many of them, from the first, are releases; the key prefix; the
+--       caller's listener; the hash tag of each call, in six columns each; a subject for each call;
+--       then, for each run of like acquires: its last call, lease ms, place ms and description.
 --
--- A release's subject is "dl1:h<owner>", or "keep <owner> <ms>", or "revoke graceful|immediate".
--- An acquire's subject is its record, and its terms are "<lease ms> <place ms>". An observer's
--- lease is 0, and so is the place of a call that will not queue.
+-- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now"
+-- for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
+-- the place of a call that will not queue.
 --
 -- The reply is one token when every call was uncontended: each release is done, and each acquire
 -- is granted with that token, since tokens compare only within a key. Otherwise it is an array of
 -- that token and then (call, answer, detail) for each call that went another way.
 --
--- No "#!lua" line: with one, a server that is out of memory would refuse releases.
+-- Lua hashes every byte of every string that it sees, so an uncontended call is given little more
+-- than its key and owner. No "#!lua" line: with one, a full server would refuse releases.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local calls, releases = ARGV[1] + 0, ARGV[2] + 0
-local any_queue = call('EXISTS', unpack(KEYS, calls + 2, 2 * calls + 1)) > 0
+local index = KEYS[2]
+local queued = (calls == 1 or call('EXISTS', index) == 1)
+  and call('ZMSCORE', index, unpack(KEYS, 3, calls + 2))
 local contended
 
 if releases > 0 then
-  local sub = string.sub
-  local values = call('MGET', unpack(KEYS, 2, releases + 1))
+  local find = string.find
+  local values = call('MGET', unpack(KEYS, 3, releases + 2))
   local freed = 0
   for i = 1, releases do
     local value = values[i]
-    if value and sub(value, 1, 37) == ARGV[3 + i]
-        and not (any_queue and (calls == 1 or call('EXISTS', KEYS[1 + calls + i]) == 1)) then
+    if value and not (queued and queued[i]) and find(value, ARGV[5 + i], 1, true) == 1 then
       freed = freed + 1
-      values[freed] = KEYS[1 + i]
+      values[freed] = KEYS[2 + i]
     else
       contended = contended or {}
       contended[#contended + 1] = i
@@ -52,24 +55,22 @@ local function first_token()
   return clock
 end
 
-local token, refusal
+local token, refusal, runs
 if releases < calls then
   token, refusal = first_token()
-  local terms, lease, deferred
-  for i = releases + 1, calls do
-    local key = KEYS[1 + i]
-    if ARGV[3 + calls + i - releases] ~= terms then
-      terms = ARGV[3 + calls + i - releases]
-      lease = string.match(terms, '^[1-9]%d*')
+  local first, deferred = releases + 1, nil
+  for run = calls + 6, #ARGV, 4 do
+    local last, lease = ARGV[run] + 0, ARGV[run + 1]
+    local tail = token and lease ~= '0' and ARGV[run + 3] .. token
+    for i = first, last do
+      local key = KEYS[2 + i]
+      if not tail or (queued and queued[i]) or (deferred and deferred[key])
+          or not call('SET', key, ARGV[5 + i] .. tail, 'NX', 'PX', lease) then
+        contended, deferred, runs = contended or {}, deferred or {}, runs or {}
+        contended[#contended + 1], deferred[key], runs[i] = i, true, run
+      end
     end
-    if not (token and lease)
-        or (deferred and deferred[key])
-        or (any_queue and (calls == 1 or call('EXISTS', KEYS[1 + calls + i]) == 1))
-        or not call('SET', key, ARGV[3 + i] .. token, 'NX', 'PX', lease) then
-      contended, deferred = contended or {}, deferred or {}
-      contended[#contended + 1] = i
-      deferred[key] = true
-    end
+    first = last + 1
   end
   if not contended then return token + 0 end
 end
@@ -78,6 +79,7 @@ end
 
 local sub, match, format = string.sub, string.match, string.format
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local prefix, listener = ARGV[3], ARGV[4]
 local reply = { token and token + 0 or 0 }
 
 local plain, queue, waiters, expiries, holders -- the current call's keys
@@ -105,7 +107,8 @@ local function expire_group()
 end
 
 local function open(i)
-  plain, queue = KEYS[1 + i], KEYS[1 + calls + i]
+  plain = KEYS[2 + i]
+  queue = prefix .. '\255queue{' .. match(sub(ARGV[5], 6 * i - 5, 6 * i), '%d+') .. '}' .. sub(plain, #prefix + 1)
   waiters, expiries, holders = queue .. '\255waiters', queue .. '\255expiries', queue .. '\255holders'
   held, size, sole, grouped = nil, 0, nil, false
   local value = redis.pcall('GET', plain)
@@ -168,7 +171,19 @@ local function remove_holder(owner)
 end
 
 local function remove_waiter(owner)
-  if call('ZREM', queue, owner) == 1 then call('HDEL', waiters, owner) end
+  if call('ZREM', queue, owner) == 0 then return end
+  call('HDEL', waiters, owner)
+  if call('EXISTS', queue) == 0 then call('ZREM', index, plain) end
+end
+
+-- Callers allow a second to spare, so that a busy queue does this only once a second.
+local function keep_queue(ms)
+  local ttl = format('%.0f', ms)
+  call('PEXPIRE', queue, ttl)
+  call('PEXPIRE', waiters, ttl)
+  call('ZREMRANGEBYSCORE', index, '-inf', format('%.0f', now))
+  call('ZADD', index, format('%.0f', now + ms), plain)
+  if call('PTTL', index) < ms then call('PEXPIRE', index, ttl) end
 end
 
 local function admits(mode)
@@ -180,7 +195,7 @@ local function settle()
   while held ~= 'x' and held ~= 'foreign' do
     local owner = call('ZRANGE', queue, 0, 0)[1]
     if not owner then return true end
-    local ticket, expiry, listener, record =
+    local ticket, expiry, theirs, record =
       match(call('HGET', waiters, owner) or '', '^(%d+) (%d+) (%x+) (.*)$')
     if ticket and expiry + 0 > now then
       local mode = match(record, '|(%w+)|')
@@ -188,17 +203,16 @@ local function settle()
       local fence = next_token()
       if mode ~= 'o' then put_holder(record .. fence, expiry + 0) end
       -- A user without channel rights must not fail here, after the writes.
-      redis.pcall('PUBLISH', sub(ARGV[3], 1, -33) .. listener, owner .. ticket .. fence)
+      redis.pcall('PUBLISH', prefix .. 'wake:' .. theirs, owner .. ticket .. fence)
     end
     remove_waiter(owner)
   end
   return false
 end
 
-local function acquire(record, terms)
+local function acquire(record, lease, place)
   if refusal then error(refusal, 0) end
   local owner, mode = match(record, '^dl1:h(%x+)|(%w+)|')
-  local lease, place = match(terms, '^(%d+) (%d+)$')
   local nobody_waits = settle()
 
   local own = record_of(owner)
@@ -227,11 +241,8 @@ local function acquire(record, terms)
     ticket = next_token()
     call('ZADD', queue, ticket, owner)
   end
-  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, sub(ARGV[3], -32)) .. record)
-  if call('PTTL', queue) < place + 0 then
-    call('PEXPIRE', queue, place)
-    call('PEXPIRE', waiters, place)
-  end
+  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, listener) .. record)
+  if call('PTTL', queue) < place + 0 then keep_queue(place + 1000) end
   return 'queued', ticket + 0
 end
 
@@ -275,11 +286,11 @@ end
 
 local function apply(i)
   open(i)
-  local subject = ARGV[3 + i]
-  if i > releases then return acquire(subject, ARGV[3 + calls + i - releases]) end
+  local subject, run = ARGV[5 + i], runs and runs[i]
+  if run then return acquire(subject .. ARGV[run + 3], ARGV[run + 1], ARGV[run + 2]) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
-  if sub(subject, 1, 5) == 'keep ' then return release(match(subject, ' (%x+) (%d+)')) end
-  return revoke(subject == 'revoke graceful')
+  if sub(subject, 1, 5) == 'dl1:k' then return release(match(subject, ' (%x+) (%d+)')) end
+  return revoke(subject == 'dl1:revoke graceful')
 end
 
 for _, i in ipairs(contended) do

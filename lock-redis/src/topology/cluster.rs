@@ -3,82 +3,98 @@
 //! A call for a node that has been failing goes to a healthy one first. That one redirects it to
 //! whoever owns the slot now, so a failover is followed without a timer and stalls no other shard.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arc_swap::ArcSwap;
 use futures_util::future::select_ok;
 use lock_core::BackendError;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use redis::{Client, Value};
 
 use crate::address::sibling;
 use crate::context::Context;
-use crate::failure::Failure;
+use crate::failure::{Failure, host_named_by, split_address};
 use crate::layout::{SLOTS, Slot};
 use crate::node::Node;
+use crate::op::{Op, Outcome};
 
 pub(crate) struct Cluster {
     context: Arc<Context>,
     /// Carries the credentials and TLS settings for nodes that are found later.
     template: Client,
     seeds: usize,
-    map: RwLock<Map>,
+    /// Replaced whole, so that every call can read it without writing to shared memory.
+    map: ArcSwap<Map>,
+    editing: Mutex<()>,
     refreshing: AtomicBool,
 }
 
+#[derive(Clone)]
 struct Map {
     /// The seeds, then the nodes that they have named.
     nodes: Vec<Arc<Node>>,
-    /// Empty until a server turns out to be part of a cluster.
-    owners: Vec<Option<Arc<Node>>>,
-    primaries: Vec<Arc<Node>>,
+    /// Each slot's index into `nodes`. Empty until a server turns out to be part of a cluster.
+    owners: Vec<Option<u16>>,
+    primaries: BTreeSet<u16>,
+}
+
+impl Map {
+    fn owner(&self, slot: Slot) -> Option<&Arc<Node>> {
+        Some(&self.nodes[usize::from((*self.owners.get(usize::from(slot))?)?)])
+    }
+
+    fn index_of(&self, host: &str, port: u16) -> Option<usize> {
+        self.nodes.iter().position(|node| split_address(&node.name) == Some((host, port)))
+    }
 }
 
 impl Cluster {
     pub(super) fn new(seeds: Vec<Client>, context: &Arc<Context>) -> Arc<Self> {
         let template = seeds[0].clone();
         let nodes: Vec<_> = seeds.into_iter().map(|seed| Node::new(seed, context)).collect();
-        let (seeds, primaries) = (nodes.len(), nodes.clone());
-        let map = RwLock::new(Map { nodes, owners: Vec::new(), primaries });
         Arc::new(Self {
             context: Arc::clone(context),
             template,
-            seeds,
-            map,
+            seeds: nodes.len(),
+            map: ArcSwap::from_pointee(Map {
+                primaries: (0..).take(nodes.len()).collect(),
+                nodes,
+                owners: Vec::new(),
+            }),
+            editing: Mutex::new(()),
             refreshing: AtomicBool::new(false),
         })
     }
 
-    pub(super) fn node_for(&self, slot: Slot) -> Arc<Node> {
-        let map = self.map.read();
-        let owner = map.owners.get(usize::from(slot)).and_then(Option::as_ref);
+    pub(super) fn send(&self, op: Op) -> impl Future<Output = Outcome> + use<> {
+        let map = self.map.load();
         let healthiest = || map.nodes.iter().min_by_key(|node| node.failures());
-        Arc::clone(
-            owner
-                .filter(|owner| owner.failures() == 0)
-                .or_else(healthiest)
-                .unwrap_or(&map.nodes[0]),
-        )
+        let owner = map.owner(op.slot).filter(|owner| owner.failures() == 0);
+        owner.or_else(healthiest).unwrap_or(&map.nodes[0]).send(op)
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
-        self.map.read().primaries.clone()
+        let map = self.map.load();
+        map.primaries.iter().map(|&index| Arc::clone(&map.nodes[usize::from(index)])).collect()
     }
 
     pub(super) fn redirect(
         self: &Arc<Self>,
-        from: &Arc<Node>,
-        to: &str,
+        host: &str,
+        port: u16,
         moved: Option<Slot>,
     ) -> Result<Arc<Node>, BackendError> {
-        let (host, port) = split(to).ok_or_else(|| Failure::unreadable(&from.name).error)?;
-        let mut map = self.map.write();
-        let node = self.node_at(&mut map, from, host, port)?;
-        include(&mut map.primaries, &node);
+        let _editing = self.editing.lock();
+        let old = self.map.load_full();
+        let mut map = Map::clone(&old);
+        let index = self.include(&mut map, &old, host, port)?;
+        let node = Arc::clone(&map.nodes[usize::from(index)]);
+        map.primaries.insert(index);
         if let Some(slot) = moved {
             map.owners.resize(SLOTS, None);
-            let old = map.owners[usize::from(slot)].replace(Arc::clone(&node));
-            let news = old.is_none_or(|old| !Arc::ptr_eq(&old, &node));
+            let news = map.owners[usize::from(slot)].replace(index) != Some(index);
             if news && !self.refreshing.swap(true, Ordering::AcqRel) {
                 let (refresh, node) = (Refresh(Arc::clone(self)), Arc::clone(&node));
                 // Other slots have probably moved too. If this fails, redirects find them.
@@ -88,13 +104,14 @@ impl Cluster {
                 });
             }
         }
+        self.map.store(Arc::new(map));
         Ok(node)
     }
 
     /// Reads the slot map from whichever node answers first, if the servers are a cluster.
     pub(super) async fn discover(&self) -> Result<(), Failure> {
-        let nodes = self.map.read().nodes.clone();
-        let attempts = nodes.iter().map(|node| {
+        let map = self.map.load_full();
+        let attempts = map.nodes.iter().map(|node| {
             Box::pin(async move {
                 node.check(crate::node::PATIENCE).await?;
                 if self.context.sharded.load(Ordering::Relaxed) {
@@ -107,51 +124,50 @@ impl Cluster {
         select_ok(attempts).await.map(drop)
     }
 
-    async fn read_slots(&self, source: &Arc<Node>) -> Result<(), Failure> {
+    async fn read_slots(&self, source: &Node) -> Result<(), Failure> {
         let ranges: Vec<Vec<Value>> = source.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let mut map = self.map.write();
-        let mut fresh = Map {
-            nodes: map.nodes[..self.seeds].to_vec(),
-            owners: vec![None; SLOTS],
-            primaries: Vec::new(),
-        };
+        let _editing = self.editing.lock();
+        let old = self.map.load_full();
+        let seeds = old.nodes[..self.seeds].to_vec();
+        let mut map = Map { nodes: seeds, owners: vec![None; SLOTS], primaries: BTreeSet::new() };
         for range in &ranges {
             let [Value::Int(first), Value::Int(last), shard @ ..] = range.as_slice() else {
                 continue;
             };
             for (rank, (host, port)) in shard.iter().map_while(endpoint).enumerate() {
-                let node = self.node_at(&mut map, source, &host, port)?;
-                include(&mut fresh.nodes, &node);
+                let index =
+                    self.include(&mut map, &old, host_named_by(&source.name, &host), port)?;
                 if rank == 0 {
-                    include(&mut fresh.primaries, &node);
-                    let slots =
-                        fresh.owners.get_mut(*first as usize..=*last as usize).unwrap_or_default();
-                    slots.fill(Some(node));
+                    map.primaries.insert(index);
+                    map.owners
+                        .get_mut(*first as usize..=*last as usize)
+                        .unwrap_or_default()
+                        .fill(Some(index));
                 }
             }
         }
-        if !fresh.primaries.is_empty() {
-            *map = fresh;
+        if !map.primaries.is_empty() {
+            self.map.store(Arc::new(map));
         }
         Ok(())
     }
 
-    /// An empty host means the host of the node that spoke.
-    fn node_at(
+    /// Gives a node's index in `map`. One that `old` has keeps its connections.
+    fn include(
         &self,
         map: &mut Map,
-        speaker: &Node,
+        old: &Map,
         host: &str,
         port: u16,
-    ) -> Result<Arc<Node>, BackendError> {
-        let host =
-            if host.is_empty() { split(&speaker.name).map_or("", |(host, _)| host) } else { host };
-        if let Some(known) = map.nodes.iter().find(|node| split(&node.name) == Some((host, port))) {
-            return Ok(Arc::clone(known));
+    ) -> Result<u16, BackendError> {
+        if let Some(index) = map.index_of(host, port) {
+            return Ok(index as u16);
         }
-        let node = Node::new(sibling(&self.template, host, port)?, &self.context);
-        map.nodes.push(Arc::clone(&node));
-        Ok(node)
+        map.nodes.push(match old.index_of(host, port) {
+            Some(index) => Arc::clone(&old.nodes[index]),
+            None => Node::new(sibling(&self.template, host, port)?, &self.context),
+        });
+        Ok((map.nodes.len() - 1) as u16)
     }
 }
 
@@ -162,17 +178,6 @@ impl Drop for Refresh {
     fn drop(&mut self) {
         self.0.refreshing.store(false, Ordering::Release);
     }
-}
-
-fn include(nodes: &mut Vec<Arc<Node>>, node: &Arc<Node>) {
-    if !nodes.iter().any(|known| Arc::ptr_eq(known, node)) {
-        nodes.push(Arc::clone(node));
-    }
-}
-
-fn split(address: &str) -> Option<(&str, u16)> {
-    let (host, port) = address.rsplit_once(':')?;
-    Some((host.trim_matches(['[', ']']), port.parse().ok()?))
 }
 
 fn endpoint(node: &Value) -> Option<(String, u16)> {

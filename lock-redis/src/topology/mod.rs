@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::layout::Slot;
 use crate::node::Node;
+use crate::op::{Op, Outcome};
 
 pub(crate) enum Topology {
     #[cfg(not(feature = "cluster"))]
@@ -47,30 +48,30 @@ impl Topology {
         }
     }
 
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    pub(crate) async fn node_for(&self, slot: Slot) -> Result<Arc<Node>, Failure> {
+    /// Sends a call to the server that should have its key.
+    pub(crate) async fn send(&self, op: Op) -> Outcome {
         match self {
             #[cfg(not(feature = "cluster"))]
-            Self::Single(node) => Ok(Arc::clone(node)),
+            Self::Single(node) => node.send(op).await,
             #[cfg(feature = "cluster")]
-            Self::Cluster(cluster) => Ok(cluster.node_for(slot)),
+            Self::Cluster(cluster) => cluster.send(op).await,
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(group) => group.primary(sentinel::TRUSTED_FOR).await,
+            Self::Sentinel(group) => group.primary(sentinel::TRUSTED_FOR).await?.send(op).await,
         }
     }
 
-    /// The node that `from` sent a call on to. With `moved`, the slot lives there from now on.
+    /// The node that a call was sent on to. With `moved`, the slot lives there from now on.
     #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(crate) fn redirect(
         &self,
-        from: &Arc<Node>,
-        to: &str,
+        host: &str,
+        port: u16,
         moved: Option<Slot>,
     ) -> Result<Arc<Node>, BackendError> {
         #[cfg(feature = "cluster")]
         #[cfg_attr(not(feature = "sentinel"), expect(irrefutable_let_patterns))]
         if let Self::Cluster(cluster) = self {
-            return cluster.redirect(from, to, moved);
+            return cluster.redirect(host, port, moved);
         }
         Err(crate::address::needs_feature("Redis Cluster", "cluster"))
     }

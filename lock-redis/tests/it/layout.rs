@@ -36,7 +36,9 @@ async fn format_version_1_is_written() {
     let queue = r"lock:\xffqueue{69566}order:7";
     let helpers = ["", r"\xffexpiries", r"\xffholders", r"\xffwaiters"]
         .map(|suffix| format!("{queue}{suffix}"));
-    assert_eq!(rig.admin.keys().await[..4], helpers);
+    let keys = rig.admin.keys().await;
+    assert_eq!(keys[0], r"lock:\xffqueued{3560}");
+    assert_eq!(keys[1..5], helpers);
     let counter = redis::cmd("GET")
         .arg(b"lock:\xfffence{3560}")
         .query_async::<u64>(&mut rig.admin.0.clone())
@@ -53,6 +55,7 @@ async fn format_version_1_is_read() {
         redis.call('SET', 'lock:order:7', 'dl1:g|s')
         redis.call('ZADD', queue .. '\255expiries', '9000000000000', owner)
         redis.call('HSET', queue .. '\255holders', owner, 'dl1:k' .. owner .. '|s|41|web-1|shop::list|8000000000000001')
+        redis.call('ZADD', 'lock:\255queued{3560}', '9000000000000', 'lock:order:7')
         redis.call('ZADD', queue, '8000000000000002', waiter)
         redis.call('HSET', queue .. '\255waiters', waiter,
           '8000000000000002 9000000000000 ' .. waiter .. ' dl1:h' .. waiter .. '|x|42|web-2|shop::ship|retry|')

@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_secs(110);
 /// Makes time pass in Redis by bringing every expiry forward.
 const ADVANCE: &str = r"
     for _, key in ipairs(redis.call('KEYS', '*')) do
-      if string.find(key, '\255expiries$') then
+      if string.find(key, '\255expiries$') or string.find(key, '\255queued') then
         for _, owner in ipairs(redis.call('ZRANGE', key, 0, -1)) do redis.call('ZINCRBY', key, -ARGV[1], owner) end
       elseif string.find(key, '\255waiters$') then
         for _, owner in ipairs(redis.call('HKEYS', key)) do
@@ -132,7 +132,7 @@ async fn run_sequence(rig: &Rig, backend: &RedisBackend, seed: u64) -> Vec<Strin
     redis::cmd("EVAL")
         .arg(ADVANCE)
         .arg(0)
-        .arg(301_000)
+        .arg(302_000)
         .exec_async(&mut rig.admin.0.clone())
         .await
         .unwrap();

@@ -126,7 +126,7 @@ impl RedisCluster {
     pub fn slot_of(key: &str) -> u16 {
         let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
         let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
-        crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS
+        crc::Crc::<u16>::new(&crc::CRC_16_XMODEM).checksum(hashed.as_bytes()) % SLOTS
     }
 
     /// The node that all available nodes name as the owner of a Redis key, even if it is down.
