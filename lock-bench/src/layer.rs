@@ -17,7 +17,9 @@ async fn handle(request: Request<Turn>) -> Result<Response<Full<Bytes>>, Infalli
     Ok(Response::new(Full::new(Bytes::from_static(b"done"))))
 }
 
-pub(crate) struct Layered(LockLayer<fn(&Request<Turn>) -> Option<String>>);
+type KeyOf = fn(&Request<Turn>) -> Option<String>;
+
+pub(crate) struct Layered(LockLayer<KeyOf>);
 
 impl Layered {
     pub(crate) fn new(locks: LockManager) -> Self {

@@ -6,9 +6,6 @@ use lock_core::BackendError;
 
 use crate::context::Safety;
 
-/// A change of server is taken for a fresh restart only if the new one is younger than this.
-const RECENT: Duration = Duration::from_secs(600);
-
 /// A cluster node answers CLUSTERDOWN for this long after it starts, to renewals too.
 const CLUSTER_START: Duration = Duration::from_secs(2);
 
@@ -62,8 +59,7 @@ impl<'a> Info<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Health {
     run_id: Option<String>,
-    /// The server was replaced, and has not yet been seen ready for holders to check their keys.
-    restarting: bool,
+    was_loading: bool,
     young_until: Option<Instant>,
     evicts_by: Option<String>,
     online_replicas: usize,
@@ -93,14 +89,14 @@ impl Health {
         (self.online_replicas, self.syncing_replicas) =
             (info.online_replicas, info.syncing_replicas);
 
-        // Holders cannot check their keys while a server loads, so its age proves nothing then.
-        self.restarting |= info.loading || (replaced && info.age.is_some_and(|age| age < RECENT));
-        let age = if self.restarting { Some(Duration::ZERO) } else { info.age };
-        self.restarting = info.loading;
-        if let Some(age) = age {
+        // Its age proves nothing about a server that was loading, when holders could not check
+        // their keys, or about one that took over another's address after a long life as a replica.
+        let just_arrived = replaced || info.loading || self.was_loading;
+        self.was_loading = info.loading;
+        if let Some(age) = info.age {
             let closed = if info.clustered { CLUSTER_START } else { Duration::ZERO };
-            let opens = now + closed.saturating_sub(age);
-            self.became_primary(age.saturating_sub(closed), safety, opens);
+            let serving = if just_arrived { Duration::ZERO } else { age.saturating_sub(closed) };
+            self.became_primary(serving, safety, now + closed.saturating_sub(age));
         }
         replaced
     }
@@ -212,6 +208,14 @@ mod tests {
             );
             assert_eq!(health.grace_left(now), Duration::from_secs(left));
         }
+    }
+
+    #[test]
+    fn an_old_server_at_a_known_address_gets_the_grace_too() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        learn(&mut health, "run_id:a\r\nuptime_in_seconds:9999\r\n", now);
+        assert!(learn(&mut health, "run_id:b\r\nuptime_in_seconds:9999\r\n", now));
+        assert_eq!(health.grace_left(now), Duration::from_secs(2));
     }
 
     #[test]

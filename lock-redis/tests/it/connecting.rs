@@ -1,6 +1,7 @@
 //! Ways to reach a server, and the checks made on it.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use lock_core::LockManager;
 use lock_redis::{RedisBackend, RedisTarget, deadpool_redis};
@@ -24,7 +25,7 @@ pub(crate) async fn exercise(locks: &LockManager) {
 
 async fn works(target: impl Into<RedisTarget>) {
     let locks = LockManager::new(
-        RedisBackend::builder(target).restart_grace(TTL * 0).connect().await.unwrap(),
+        RedisBackend::builder(target).restart_grace(Duration::ZERO).connect().await.unwrap(),
     );
     assert_eq!(locks.lock("k").run(|_| async { 7 }).await.unwrap(), 7);
 }
