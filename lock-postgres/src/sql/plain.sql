@@ -17,7 +17,7 @@ BEGIN
         token := nextval({sequence});
     END IF;
     FOR n IN 1..cardinality(keys) LOOP
-        INSERT INTO {table} (key, revision, expires, body, owner, fence, since)
+        INSERT INTO {table} AS l (key, revision, expires, body, owner, fence, since)
         VALUES (keys[n], seed + n, moment + leases[n], bodies[n], owners[n], token, moment)
         ON CONFLICT (key) DO NOTHING;
         IF FOUND THEN
@@ -62,7 +62,7 @@ DECLARE
     ignored text := set_config('synchronous_commit', 'off', true);
 BEGIN
     FOR n IN 1..cardinality(keys) LOOP
-        DELETE FROM {table} WHERE key = (
+        DELETE FROM {table} AS l WHERE l.key = (
             SELECT h.key FROM {table} AS h
             WHERE h.key = keys[n] AND h.owner = owners[n] AND h.expires > moment
             FOR UPDATE SKIP LOCKED
