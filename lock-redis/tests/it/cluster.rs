@@ -10,7 +10,8 @@ use lock_testkit::{RedisCluster, RedisNode};
 use tokio::time::sleep;
 
 use crate::connecting::{as_documented_user, assert_nothing_was_denied, documented_acl, exercise};
-use crate::support::{Admin, TTL, cause, eventually, manager};
+use crate::replicas::outlives_a_failover;
+use crate::support::{Admin, TTL, cause, manager};
 
 const STEADY: Duration = Duration::from_secs(60);
 
@@ -118,16 +119,7 @@ async fn a_held_lock_and_its_client_follow_a_crash_of_the_primary() {
     cluster.primary_of("lock:k").await.unwrap().kill().unwrap();
     cluster.settle().await.unwrap();
 
-    eventually("the new primary answers", async || {
-        b.lock("k")
-            .try_acquire()
-            .await
-            .is_ok_and(|guard| guard.map(|_| panic!("two holders")).is_none())
-    })
-    .await;
-    let fence = guard.fence();
-    guard.release().await.unwrap();
-    assert!(b.lock("k").acquire().await.unwrap().fence() > fence);
+    outlives_a_failover(guard, &b).await;
 }
 
 #[tokio::test]

@@ -5,6 +5,25 @@ use lock_testkit::RedisReplicaPair;
 
 use crate::support::{Admin, Presence, Rig, TTL, cause, manager, until_waiting};
 
+/// `guard` holds "k" from before the failover.
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+pub(crate) async fn outlives_a_failover(
+    guard: lock_core::LockGuard,
+    rival: &lock_core::LockManager,
+) {
+    crate::support::eventually("the new primary answers", async || {
+        rival
+            .lock("k")
+            .try_acquire()
+            .await
+            .is_ok_and(|guard| guard.map(|_| panic!("two holders")).is_none())
+    })
+    .await;
+    let fence = guard.fence();
+    guard.release().await.unwrap();
+    assert!(rival.lock("k").acquire().await.unwrap().fence() > fence);
+}
+
 #[tokio::test]
 async fn a_lock_survives_a_failover_the_moment_it_is_granted() {
     let pair = RedisReplicaPair::start().await.unwrap();
