@@ -1,6 +1,7 @@
 //! Runs on a pseudo-terminal.
 
 use rexpect::session::{PtySession, spawn_command};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::*;
 
@@ -29,6 +30,8 @@ async fn the_command_reads_the_terminal_and_then_gives_it_back() {
 #[tokio::test]
 async fn control_z_is_refused_and_control_c_ends_the_command() {
     let (server, locks) = redis().await;
+    // Tests that run as a background job ignore SIGINT, and so would the shell. A handler is not inherited.
+    let _handled = signal(SignalKind::interrupt()).unwrap();
     let script = "$L run k -- sh -c 'echo up; read a; echo got $a; read b'; echo status $?";
     let mut session = on_terminal(&server, script);
     session.exp_string("up").unwrap();
