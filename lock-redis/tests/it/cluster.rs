@@ -72,6 +72,13 @@ async fn locks_are_renewed_and_released_at_every_stage_of_a_long_migration() {
     sleep(TTL * 2).await;
     early.release().await.unwrap();
     late.release().await.unwrap();
+    for node in cluster.nodes() {
+        let keys = Admin(node.connection().await.unwrap()).keys().await;
+        assert!(
+            !keys.iter().any(|key| key.ends_with("early") || key.ends_with("late")),
+            "{keys:?}"
+        );
+    }
     transit.move_all_keys().await.unwrap();
     sleep(TTL * 2).await;
 

@@ -3,7 +3,7 @@
 use lock_core::{LockError, LossReason};
 use lock_testkit::RedisReplicaPair;
 
-use crate::support::{Admin, Presence, Rig, TTL, cause, manager, until_waiting};
+use crate::support::{Admin, Presence, Rig, SOON, TTL, cause, manager, until_waiting};
 
 /// `guard` holds "k" from before the failover.
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
@@ -53,10 +53,8 @@ async fn an_unconfirmed_renewal_does_not_extend_the_lease() {
     let pair = RedisReplicaPair::start().await.unwrap();
     let (_, call) = Presence::enter(manager(&pair.url()).await.lock("k").ttl(TTL)).await;
     pair.replica().freeze().unwrap();
-    assert!(matches!(
-        call.await.unwrap(),
-        Err(LockError::Lost { reason: LossReason::Expired, .. })
-    ));
+    let ended = tokio::time::timeout(SOON, call).await.expect("the lease was extended");
+    assert!(matches!(ended.unwrap(), Err(LockError::Lost { reason: LossReason::Expired, .. })));
 }
 
 #[tokio::test]
