@@ -83,6 +83,8 @@ impl Health {
             (Some(_), None) => false,
             (None, _) => new_connection && self.connected_before,
         };
+        // A later reading of one run can only make it look younger, since uptime is rounded down.
+        let first_reading = self.run_id.is_none();
         self.connected_before = true;
         self.run_id = info.run_id.map(str::to_owned);
         self.evicts_by = info.evicts_by.map(str::to_owned);
@@ -93,7 +95,7 @@ impl Health {
         // their keys, or about one that took over another's address after a long life as a replica.
         let just_arrived = replaced || info.loading || self.was_loading;
         self.was_loading = info.loading;
-        if let Some(age) = info.age {
+        if let Some(age) = info.age.filter(|_| first_reading || just_arrived) {
             let closed = if info.clustered { CLUSTER_START } else { Duration::ZERO };
             let serving = if just_arrived { Duration::ZERO } else { age.saturating_sub(closed) };
             self.became_primary(serving, safety, now + closed.saturating_sub(age));
@@ -216,6 +218,15 @@ mod tests {
         learn(&mut health, "run_id:a\r\nuptime_in_seconds:9999\r\n", now);
         assert!(learn(&mut health, "run_id:b\r\nuptime_in_seconds:9999\r\n", now));
         assert_eq!(health.grace_left(now), Duration::from_secs(2));
+    }
+
+    #[test]
+    fn a_later_reading_does_not_extend_the_grace() {
+        let (mut health, start) = (Health::default(), Instant::now());
+        learn(&mut health, "run_id:a\r\nuptime_in_seconds:0\r\n", start);
+        let over = start + Duration::from_secs(2);
+        learn(&mut health, "run_id:a\r\nuptime_in_seconds:2\r\n", over);
+        assert_eq!(health.grace_left(over), Duration::ZERO);
     }
 
     #[test]
