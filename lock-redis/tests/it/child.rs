@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 
@@ -49,8 +50,14 @@ impl Child {
         }
     }
 
+    /// Waits for a stop or a kill to take hold, since other threads run on until one has met it.
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), signal).unwrap();
+        let pid = Pid::from_raw(self.process.id().unwrap() as i32).unwrap();
+        kill_process(pid, signal).unwrap();
+        if signal != Signal::CONT {
+            let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            retry_on_intr(|| waitid(WaitId::Pid(pid), halted)).unwrap();
+        }
     }
 
     pub(crate) async fn succeeds(mut self) {

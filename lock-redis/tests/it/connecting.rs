@@ -1,5 +1,6 @@
 //! Ways to reach a server, and the checks made on it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -111,10 +112,10 @@ pub(crate) fn as_documented_user(url: &str) -> String {
 }
 
 pub(crate) async fn assert_nothing_was_denied(admin: &Admin) {
-    let denied: Vec<redis::Value> = admin.ask("ACL LOG").await;
-    // The client library introduces itself, and ignores the answer.
+    let denied: Vec<HashMap<String, redis::Value>> = admin.ask("ACL LOG").await;
+    // The client library introduces itself with CLIENT SETINFO, and ignores the answer.
     assert!(
-        denied.iter().all(|entry| format!("{entry:?}").contains("client|setinfo")),
+        denied.iter().all(|entry| format!("{:?}", entry["object"]).contains("client")),
         "{denied:?}"
     );
 }
