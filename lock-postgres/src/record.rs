@@ -199,6 +199,89 @@ mod tests {
 
     use super::*;
 
+    const OWNER: u128 = 0x0001_0203_0405_0607_0809_0a0b_0c0d_0e0f;
+
+    fn entry(n: u64, mode: Mode, state: HolderState) -> Entry {
+        let label = (n == 0).then(|| "\"é\"".into());
+        let caller = Caller { host: "web".into(), process: 7, function: "ship".into(), label };
+        let owner = OwnerToken::from(OWNER + u128::from(n));
+        Entry { owner, mode, state, number: 10 + n, since: 20 + n, expires: 30 + n, caller }
+    }
+
+    /// Released processes read and write these very bytes, so no example may ever change.
+    fn assert_stored_as(record: &Record, row: &Columns) {
+        let text = |columns: &Columns| String::from_utf8(columns.body.clone().unwrap()).unwrap();
+        assert_eq!(text(&record.columns()), text(row));
+        assert_eq!(record.columns(), *row);
+        let read = Record::read(row).unwrap();
+        assert!(read.state.holders().eq(record.state.holders()));
+        assert!(read.state.waiters().eq(record.state.waiters()));
+        assert_eq!(read.routes, record.routes);
+    }
+
+    #[test]
+    fn the_plain_form_is_as_released() {
+        for (mode, name) in [
+            (Mode::Exclusive, "exclusive"),
+            (Mode::Shared, "shared"),
+            (Mode::Permits(3), "permits(3)"),
+        ] {
+            let state = KeyState::restore(vec![entry(0, mode, HolderState::Active)], Vec::new());
+            let body = format!(
+                r#"{{"mode":"{name}","host":"web","process":7,"function":"ship","label":"\"é\""}}"#
+            );
+            let row = Columns {
+                expires: Some(30),
+                body: Some(body.into()),
+                owner: Some((0..16).collect()),
+                fence: Some(10),
+                since: Some(20),
+            };
+            assert_stored_as(&Record { state, routes: HashMap::new() }, &row);
+        }
+    }
+
+    #[test]
+    fn the_general_form_is_as_released() {
+        let holders = vec![
+            entry(1, Mode::Shared, HolderState::Active),
+            entry(2, Mode::Shared, HolderState::Revoked),
+            entry(3, Mode::Shared, HolderState::Lingering),
+        ];
+        let waiters = vec![
+            entry(4, Mode::Exclusive, HolderState::Active),
+            entry(5, Mode::Observer, HolderState::Active),
+        ];
+        let routes = [(waiters[0].owner, Route { client: -8, channel: 9, listening: true })].into();
+        let body = r#"{"holders":[
+            {"owner":"000102030405060708090a0b0c0d0e10","state":"active",
+             "number":11,"since":21,"expires":31,
+             "who":{"mode":"shared","host":"web","process":7,"function":"ship","label":null},
+             "route":null},
+            {"owner":"000102030405060708090a0b0c0d0e11","state":"revoked",
+             "number":12,"since":22,"expires":32,
+             "who":{"mode":"shared","host":"web","process":7,"function":"ship","label":null},
+             "route":null},
+            {"owner":"000102030405060708090a0b0c0d0e12","state":"lingering",
+             "number":13,"since":23,"expires":33,
+             "who":{"mode":"shared","host":"web","process":7,"function":"ship","label":null},
+             "route":null}
+        ],"waiters":[
+            {"owner":"000102030405060708090a0b0c0d0e13","state":"active",
+             "number":14,"since":24,"expires":34,
+             "who":{"mode":"exclusive","host":"web","process":7,"function":"ship","label":null},
+             "route":{"client":-8,"channel":9,"listening":true}},
+            {"owner":"000102030405060708090a0b0c0d0e14","state":"active",
+             "number":15,"since":25,"expires":35,
+             "who":{"mode":"observer","host":"web","process":7,"function":"ship","label":null},
+             "route":null}
+        ]}"#;
+        let body = Some(body.split_whitespace().collect::<String>().into());
+        let record = Record { state: KeyState::restore(holders, waiters), routes };
+        assert_stored_as(&record, &Columns { expires: Some(35), body, ..Columns::default() });
+        assert_eq!(record.leases(), [(11, 31)].into());
+    }
+
     #[test]
     fn every_state_reads_back_as_it_was_written() {
         let mut random = fastrand::Rng::with_seed(1);
