@@ -276,7 +276,8 @@ local function revoke(graceful)
       elseif grouped then
         call('HSET', holders, sub(record, 6, 37), 'dl1:r' .. sub(record, 6))
       else
-        call('SET', plain, 'dl1:r' .. sub(record, 6), 'KEEPTTL')
+        sole = 'dl1:r' .. sub(record, 6)
+        call('SET', plain, sole, 'KEEPTTL')
       end
     end
   end
