@@ -1,6 +1,7 @@
 //! `lockctl` as a real process, against real servers.
 
 mod admin;
+mod compat;
 mod mistakes;
 mod run;
 mod stopping;

@@ -1,0 +1,31 @@
+#!/bin/sh
+# Runs the released lockctl beside today's, on Redis and on PostgreSQL. Arguments go to `cargo test`.
+set -eu
+cd "$(dirname "$0")/.."
+
+released=a01f455
+target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+folder=$target/compat/$released
+
+if [ ! -x "$folder/lockctl" ]; then
+    if ! git cat-file -e "$released^{commit}" 2>/dev/null; then
+        echo "NOT CHECKED: this clone lacks the released commit $released. Fetch its history." >&2
+        exit 1
+    fi
+    rm -rf "$folder"
+    mkdir -p "$folder/source"
+    git archive "$released" | tar -x -C "$folder/source"
+    (
+        cd "$folder/source"
+        # The two builds share a target folder for the dependencies' sake. Under one version, Cargo
+        # would take either's crates for the other's.
+        sed 's/\(version = "=\{0,1\}\)0\.1\.0"/\10.0.0"/' Cargo.toml >renumbered
+        mv renumbered Cargo.toml
+        cargo build -p lock-cli --target-dir "$target"
+    )
+    mv "$target/debug/lockctl" "$folder/lockctl"
+fi
+
+export LOCK_TEST_RELEASED_LOCKCTL="$folder/lockctl"
+export RUST_TEST_THREADS="${RUST_TEST_THREADS:-8}"
+exec cargo test --locked -p lock-cli --test it "$@" -- --ignored compat::
