@@ -14,8 +14,45 @@ const SCHEMES: &str =
 const OPTIONS: &str = "restart_grace, min_replicas, allow_eviction, tls_ca, tls_cert, tls_key, \
                        sentinel_username, sentinel_password and protocol (the key prefix is set apart)";
 
+const CURE: &str =
+    "in a password, a name or an option's value, percent-encode any of `@ / ? # & =` (`@` is %40)";
+
+const PASSWORD_OPTIONS: [&str; 2] = ["pass", "sentinel_password"];
+
 fn invalid(why: impl Display) -> BackendError {
     BackendError::refused(format!("invalid Redis URL: {why}"))
+}
+
+/// Whether the text can also be read so that a password covers what would be taken for a name.
+fn is_ambiguous(login: &str, hosts: &str, path: &str, query: &str, unix: bool) -> bool {
+    let has_colon = [login, hosts, path].iter().any(|part| part.contains(':'));
+    // A login's password starts at a colon, and may run to any later `@`. Some tools also take a
+    // login without a colon for a password, but a socket's path may have an `@` of its own.
+    let login_may_go_on =
+        (path.contains('@') && (has_colon || !unix)) || (query.contains('@') && has_colon);
+    let has_stray_option = hosts.contains('=') || path.contains('=') || has_password(login);
+    login_may_go_on || has_stray_option || login.contains('#') || hosts.contains(['#', '%'])
+}
+
+/// Whether a wrong separator has left a password option inside `text`.
+fn has_password(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    text.contains("password=") || text.contains("pass=")
+}
+
+/// Whether a password among the options may have lost its end, or run into the option before it.
+fn has_broken_password(query: &str) -> bool {
+    let options: Vec<_> =
+        query.split('&').map(|option| option.split_once('=').unwrap_or((option, ""))).collect();
+    options.iter().enumerate().any(|(n, &(name, value))| {
+        if PASSWORD_OPTIONS.contains(&name) {
+            // The redis crate, which reads `pass`, ends it at a `#`.
+            let is_cut = name == "pass" && value.contains('#');
+            is_cut || options.get(n + 1).is_some_and(|(_, next)| next.is_empty())
+        } else {
+            has_password(value)
+        }
+    })
 }
 
 pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
@@ -26,16 +63,15 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
     let scheme = scheme.to_ascii_lowercase();
     let (transport, deployment) = scheme.split_once('+').unwrap_or((&scheme, ""));
     let unix = transport == "unix" || deployment == "unix";
-    if !unix && login.is_empty() && rest.contains('@') && !query.contains('=')
-        || authority.contains('#')
-    {
-        return Err(invalid("percent-encode any `/`, `?` or `#` in the password"));
-    }
     match transport {
         "redis" | "valkey" | "unix" => {}
         "rediss" | "valkeys" if cfg!(feature = "tls") => {}
         "rediss" | "valkeys" => return Err(needs_feature("TLS", "tls")),
         _ => return Err(invalid(SCHEMES)),
+    }
+
+    if is_ambiguous(login, hosts, path, query, unix) || has_broken_password(query) {
+        return Err(invalid(format_args!("it is unclear where a password begins or ends; {CURE}")));
     }
 
     let (mut kind, database, default_port) = match deployment {
@@ -62,8 +98,14 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
     };
 
     let (mut safety, mut tls) = (Safety::default(), Pems::default());
+    let mut follows_password = false;
     for (name, value) in ::url::form_urlencoded::parse(query.as_bytes()) {
-        let bad = |why: &dyn Display| invalid(format_args!("`{name}`: {why}"));
+        follows_password |= PASSWORD_OPTIONS.contains(&&*name);
+        // `why` may quote the value, which may be the rest of a password with an `&` in it.
+        let bad = |why: &dyn Display| match follows_password {
+            true => invalid(format_args!("the value of `{name}` cannot be used; {CURE}")),
+            false => invalid(format_args!("`{name}`: {why}")),
+        };
         let read = || {
             std::fs::read(&*value)
                 .map(Some)
@@ -88,12 +130,15 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
             ("sentinel_password", Kind::Sentinel { password, .. }) => {
                 *password = Some(value.into_owned())
             }
+            ("protocol", _) if !matches!(&*value, "2" | "3" | "resp2" | "resp3") => {
+                return Err(bad(&"it must be resp2 or resp3"));
+            }
             // The redis crate reads these.
             ("protocol", _) => {}
             ("db" | "user" | "pass", _) if unix => {}
             _ => {
                 return Err(invalid(format_args!(
-                    "it has an unknown option; the options are {OPTIONS}"
+                    "it has an unknown option; the options are {OPTIONS}; {CURE}"
                 )));
             }
         }
@@ -111,6 +156,9 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
     });
     Ok(Target { addresses: addresses.collect::<Result<_, _>>()?, kind, safety, tls })
 }
+
+#[cfg(test)]
+mod secrecy;
 
 #[cfg(test)]
 mod tests {
