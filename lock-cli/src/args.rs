@@ -7,6 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand, ValueHint};
 
 use crate::failure::{Failure, Status};
+use crate::secrets;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -121,11 +122,14 @@ pub(crate) struct RunArgs {
 impl Args {
     /// Help and the version exit here. A mistake becomes one line.
     pub(crate) fn read() -> Result<Self, Failure> {
-        Self::try_parse().map_err(|error| {
+        Self::try_parse().map_err(|mut error| {
             if !error.use_stderr()
                 || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
             {
                 error.exit();
+            }
+            if std::env::args_os().any(|argument| secrets::may_be_in(&argument)) {
+                secrets::hide_arguments(&mut error);
             }
             let text = error.to_string();
             let lines = text.trim_start_matches("error: ").lines().map(str::trim);

@@ -5,6 +5,7 @@ mod args;
 mod failure;
 mod report;
 mod run;
+mod secrets;
 mod store;
 
 use std::process::ExitCode;

@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::Pid;
 
 use crate::failure::{Failure, Status};
+use crate::secrets;
 
 pub(super) const ROLE: &str = "launcher";
 
@@ -65,6 +66,8 @@ fn still_child_of(parent: &OsStr) -> io::Result<()> {
 }
 
 fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+    // A whole command line in one pair of quotes is a common mistake.
+    let program = if secrets::may_be_in(program) { secrets::HIDDEN.as_ref() } else { program };
     if error.kind() == io::ErrorKind::NotFound {
         Failure::new(Status::NotFound, format_args!("cannot run {program:?}: not found"))
     } else {

@@ -41,3 +41,28 @@ async fn help_and_completions_keep_the_password() {
         assert!(!help.out.contains("hunter2"), "{words}");
     }
 }
+
+#[tokio::test]
+async fn a_misplaced_url_is_not_echoed() {
+    for (words, status, cause) in [
+        ("redis://:hunter2@127.0.0.1 list", 64, "unrecognized subcommand"),
+        ("list a postgres://u:hunter2@127.0.0.1", 64, "unexpected argument"),
+        ("list --json=redis://:hunter2@127.0.0.1", 64, "--json"),
+        ("completions redis://:hunter2@127.0.0.1", 64, "bash"),
+        ("help redis://:hunter2@127.0.0.1", 64, "unrecognized subcommand"),
+        ("run k --ttl unix:///s?pass=hunter2 -- true", 64, "--ttl"),
+        ("run k --permits redis://:hunter2@127.0.0.1 -- true", 64, "--permits"),
+        ("--url redis://:a hunter2 b@127.0.0.1 list", 64, "unrecognized subcommand"),
+        ("inspect --url redis://:a --hunter2 b@127.0.0.1", 64, "unexpected argument"),
+        ("--url host=127.0.0.1 password=hunter2 list", 64, "unrecognized subcommand"),
+        ("run k -- postgres://u:hunter2@127.0.0.1", 127, "not found"),
+        ("run k -- PGPASSWORD=hunter2 psql", 127, "not found"),
+        ("--url mysql://u:hunter2@127.0.0.1 list", 64, "must start with"),
+        ("--url u:hunter2://a@127.0.0.1 list", 64, "must start with"),
+        ("--url redis://127.0.0.1 lsit", 64, "'lsit'"),
+    ] {
+        let Finished { status: got, out, err } = finish(&mut lockctl("", words)).await;
+        assert_eq!((got, &*out, err.lines().count()), (status, "", 1), "{words}: {err}");
+        assert!(err.contains(cause) && !err.contains("hunter2"), "{words}: {err}");
+    }
+}
