@@ -8,7 +8,7 @@ use crate::backend::PostgresBackend;
 use crate::connector::{Connector, Security};
 use crate::link::Database;
 use crate::table::LeaseTable;
-use crate::url::Target;
+use crate::url::{self, Target};
 
 const DEFAULT_POOL_SIZE: usize = 4;
 const LARGEST_POOL: usize = 1000;
@@ -52,6 +52,9 @@ impl PostgresBackendBuilder {
     }
 
     /// Requires TLS with these settings, whatever the URL says. For client certificates, say.
+    ///
+    /// They replace libpq's variables and files for authorities, revocation and TLS versions. A
+    /// Unix socket still uses no TLS.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, config: rustls::ClientConfig) -> Self {
         self.security = Some(Security::tls(config));
@@ -94,15 +97,14 @@ impl PostgresBackendBuilder {
 
 impl From<tokio_postgres::Config> for PostgresBackendBuilder {
     fn from(config: tokio_postgres::Config) -> Self {
-        Self::new(Ok(config.into()))
+        Self::new(url::from_driver(config))
     }
 }
 
 /// Takes the connection settings. The pool's are left, since the backend has pools of its own.
 impl From<deadpool_postgres::Config> for PostgresBackendBuilder {
     fn from(config: deadpool_postgres::Config) -> Self {
-        let target = config.get_pg_config().map(Target::from);
-        Self::new(target.map_err(|error| BackendError::refused(error.to_string())))
+        Self::new(url::from_pool(config))
     }
 }
 

@@ -7,9 +7,11 @@ use deadpool_postgres::Manager;
 use futures_util::future::BoxFuture;
 use lock_core::BackendError;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{Host, SslMode, SslNegotiation, TargetSessionAttrs};
 use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
 
+use crate::encryption::{self, Circumstances, Encryption, Handshake};
+use crate::environment::Environment;
 use crate::url::Target;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,16 +32,43 @@ pub(crate) enum Security {
 }
 
 impl Security {
-    /// TLS is always verified, so `prefer`, the default, cannot mean "any certificate will do".
-    fn asked_by(target: &Target) -> Result<Self, BackendError> {
-        let mode = target.config.get_ssl_mode();
-        if mode == SslMode::Disable || (mode == SslMode::Prefer && target.authorities.is_none()) {
-            return Ok(Self::Plain);
-        }
-        #[cfg(feature = "tls")]
-        return crate::tls::trusting(target.authorities.as_deref()).map(Self::tls);
-        #[cfg(not(feature = "tls"))]
-        Err(BackendError::refused("the URL asks for TLS: enable lock-postgres's `tls` feature"))
+    /// Carries out what is decided for `target`, and tells the driver through `config`.
+    fn settle(
+        target: &Target,
+        own: Option<Self>,
+        config: &mut Config,
+    ) -> Result<Self, BackendError> {
+        let sockets = config.get_hosts().iter().filter(|host| !matches!(host, Host::Tcp(_)));
+        // The driver goes to a `hostaddr` over TCP, whatever the host is.
+        let sockets = if config.get_hostaddrs().is_empty() { sockets.count() } else { 0 };
+        let circumstances = Circumstances {
+            any_socket: sockets > 0,
+            only_sockets: sockets == config.get_hosts().len(),
+            own_tls: own.is_some(),
+            tls_is_built: cfg!(feature = "tls"),
+        };
+        let plan = encryption::decide(&target.encryption, &Environment::read(), circumstances)
+            .map_err(|why| BackendError::refused(format!("cannot connect to PostgreSQL: {why}")))?;
+        let (mode, security) = match &plan.encryption {
+            Encryption::Off => (SslMode::Disable, Self::Plain),
+            Encryption::Preferred(handshake) => (SslMode::Prefer, Self::with(handshake)?),
+            Encryption::Required(handshake) => (SslMode::Require, Self::with(handshake)?),
+            Encryption::Own => (SslMode::Require, own.expect("it was decided from this")),
+        };
+        let negotiation =
+            if plan.direct { SslNegotiation::Direct } else { SslNegotiation::Postgres };
+        config.ssl_mode(mode).ssl_negotiation(negotiation).channel_binding(plan.channel_binding);
+        Ok(security)
+    }
+
+    #[cfg(feature = "tls")]
+    fn with(handshake: &Handshake) -> Result<Self, BackendError> {
+        crate::tls::config(handshake).map(Self::tls)
+    }
+
+    #[cfg(not(feature = "tls"))]
+    fn with(_: &Handshake) -> Result<Self, BackendError> {
+        unreachable!("a build without TLS is refused when the encryption is decided")
     }
 
     #[cfg(feature = "tls")]
@@ -50,18 +79,21 @@ impl Security {
 
 impl Connector {
     pub(crate) fn new(target: &Target, security: Option<Security>) -> Result<Self, BackendError> {
-        let security = security.map_or_else(|| Security::asked_by(target), Ok)?;
         let mut config = target.config.clone();
-        let hosts = config.get_hosts().len().max(config.get_hostaddrs().len());
+        if config.get_hosts().is_empty() {
+            // The driver starts no handshake without a host's name.
+            for address in target.config.get_hostaddrs() {
+                config.host(address.to_string());
+            }
+        }
+        let hosts = config.get_hosts().len();
         if hosts == 0 {
             return Err(BackendError::refused("the PostgreSQL URL or config names no host"));
         }
         if hosts > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        if !matches!(security, Security::Plain) {
-            config.ssl_mode(SslMode::Require);
-        }
+        let security = Security::settle(target, security, &mut config)?;
         if config.get_application_name().is_none() {
             config.application_name("lock-postgres");
         }

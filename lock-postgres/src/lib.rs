@@ -7,6 +7,8 @@ mod check;
 mod connector;
 mod decision;
 mod desk;
+mod encryption;
+mod environment;
 mod error;
 mod general;
 mod keeper;

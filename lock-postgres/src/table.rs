@@ -17,12 +17,13 @@ const FORMAT: &str = "lock-postgres format 1";
 const LONGEST_IDENTIFIER: usize = 63;
 const LONGEST_NAME: usize = LONGEST_IDENTIFIER - "_catch_up".len();
 
-const CREATE: [&str; 6] = [
+const CREATE: [&str; 7] = [
     include_str!("sql/begin.sql"),
     include_str!("sql/tables.sql"),
     include_str!("sql/plain.sql"),
     include_str!("sql/general.sql"),
     include_str!("sql/check.sql"),
+    include_str!("sql/privileges.sql"),
     "END {outer_quote};\n",
 ];
 
@@ -53,7 +54,7 @@ impl LeaseTable {
         {
             if text.is_empty() || text.len() > longest || text.contains('\0') {
                 return Err(BackendError::refused(format!(
-                    "the {what} name must have 1 to {longest} bytes and no NUL, unlike {text:?}"
+                    "the {what} name must have 1 to {longest} bytes and no NUL"
                 )));
             }
         }
@@ -61,6 +62,8 @@ impl LeaseTable {
     }
 
     /// One statement that creates the table and its helpers, unless the table exists. For migrations.
+    ///
+    /// Only the role that runs it has rights to the new objects, whatever the default privileges.
     pub fn create_sql(&self) -> String {
         self.render(&CREATE.join("\n"))
     }

@@ -1,103 +1,119 @@
-//! Reads a connection string, with the URL parameters that the driver does not know.
+//! What a connection string or a config says, with the options that the driver does not know.
+//!
+//! No error quotes the text, since any of it may be part of a badly escaped password.
+
+mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error as _;
-use std::path::PathBuf;
 
 use lock_core::BackendError;
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
+use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
 
+use self::syntax::Parts;
+use crate::encryption::Stated;
 use crate::table::{DEFAULT_NAME, DEFAULT_SCHEMA, LeaseTable};
+
+const OWN_OPTIONS: &str = "lock_schema, lock_table, sslrootcert";
 
 /// What a connection string says.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) config: Config,
     pub(crate) table: LeaseTable,
-    pub(crate) authorities: Option<PathBuf>,
-}
-
-impl From<Config> for Target {
-    fn from(config: Config) -> Self {
-        Self { config, table: LeaseTable::default(), authorities: None }
-    }
+    pub(crate) encryption: Stated,
 }
 
 pub(crate) fn parse(text: &str) -> Result<Target, BackendError> {
-    let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-    let Some((base, query)) = text.rsplit_once('?').filter(|_| is_url) else {
-        return driver_config(text).map(Target::from);
+    read(text).map(|(target, _)| target)
+}
+
+/// Also gives what is left for the driver, spelt so that it has only one reading.
+fn read(text: &str) -> Result<(Target, String), BackendError> {
+    let mut parts = Parts::of(text)?;
+    let schema = parts.take("lock_schema").unwrap_or_else(|| DEFAULT_SCHEMA.into());
+    let name = parts.take("lock_table").unwrap_or_else(|| DEFAULT_NAME.into());
+    let encryption = Stated {
+        mode: parts.take("sslmode"),
+        authorities: parts.take("sslrootcert"),
+        channel_binding: parts.take("channel_binding"),
+        negotiation: parts.take("sslnegotiation"),
+        may_have_said_prefer: false,
     };
-    let (mut schema, mut name) = (DEFAULT_SCHEMA.to_owned(), DEFAULT_NAME.to_owned());
-    let (mut authorities, mut kept) = (None, Vec::new());
-    for parameter in query.split('&') {
-        match parameter.split_once('=') {
-            Some(("lock_schema", value)) => schema = decode(value)?,
-            Some(("lock_table", value)) => name = decode(value)?,
-            Some(("sslrootcert", "system")) => kept.push("sslmode=require"),
-            Some(("sslrootcert", value)) => authorities = Some(decode(value)?.into()),
-            // `require` verifies both the chain and the name here.
-            Some(("sslmode", "verify-ca" | "verify-full")) => kept.push("sslmode=require"),
-            _ => kept.push(parameter),
-        }
+    let rest = parts.to_string();
+    let config = checked(rest.parse().map_err(|error| of_driver(&error, &parts))?)?;
+    Ok((Target { config, table: LeaseTable::new(schema, name)?, encryption }, rest))
+}
+
+pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
+    // A config cannot tell a default from a choice, so only other values count as stated.
+    let encryption = Stated {
+        mode: match config.get_ssl_mode() {
+            SslMode::Prefer => None,
+            SslMode::Disable => Some("disable".into()),
+            _ => Some("require".into()),
+        },
+        authorities: None,
+        channel_binding: match config.get_channel_binding() {
+            ChannelBinding::Prefer => None,
+            ChannelBinding::Disable => Some("disable".into()),
+            _ => Some("require".into()),
+        },
+        negotiation: (config.get_ssl_negotiation() == SslNegotiation::Direct)
+            .then(|| "direct".into()),
+        may_have_said_prefer: true,
+    };
+    Ok(Target { config: checked(config)?, table: LeaseTable::default(), encryption })
+}
+
+/// The config's fields override its `url`, as they do in deadpool.
+pub(crate) fn from_pool(mut pool: deadpool_postgres::Config) -> Result<Target, BackendError> {
+    use deadpool_postgres::{ChannelBinding, SslMode};
+
+    let (mut target, rest) = read(pool.url.as_deref().unwrap_or_default())?;
+    pool.url = Some(rest);
+    let config = pool.get_pg_config().map_err(|error| BackendError::refused(error.to_string()))?;
+    target.config = checked(config)?;
+    if let Some(mode) = pool.ssl_mode {
+        target.encryption.mode = Some(match mode {
+            SslMode::Disable => "disable".into(),
+            SslMode::Prefer => "prefer".into(),
+            _ => "require".into(),
+        });
     }
-    let config = driver_config(&format!("{base}?{}", kept.join("&")))?;
-    Ok(Target { config, table: LeaseTable::new(schema, name)?, authorities })
+    // Deadpool itself drops this field.
+    if pool.channel_binding == Some(ChannelBinding::Require) {
+        target.encryption.channel_binding = Some("require".into());
+    }
+    Ok(target)
 }
 
-fn decode(value: &str) -> Result<String, BackendError> {
-    let decoded = percent_decode_str(value).decode_utf8();
-    decoded.map(String::from).map_err(|_| invalid("a parameter is not UTF-8"))
+/// Keeps a whole connection string, put where one name belongs, out of DNS and messages.
+fn checked(config: Config) -> Result<Config, BackendError> {
+    let is_odd = |host: &Host| matches!(host, Host::Tcp(name) if name.contains(['@', '=']));
+    if config.get_hosts().iter().any(is_odd) {
+        return Err(invalid("a host name contains `@` or `=`; give the login apart from it"));
+    }
+    if config.get_dbname().is_some_and(|name| name.contains("://")) {
+        return Err(invalid("the database name is a URL; give that URL by itself"));
+    }
+    Ok(config)
 }
 
-/// The driver's other messages quote the text, which may be part of a badly escaped password.
-fn driver_config(text: &str) -> Result<Config, BackendError> {
-    text.parse().map_err(|error: tokio_postgres::Error| {
-        let cause = error.source().map(ToString::to_string).unwrap_or_default();
-        invalid(if cause.starts_with("invalid value for option") {
-            &cause
-        } else if cause.starts_with("unknown option") {
-            "it has a special character that is not escaped, or an option other than lock_schema, \
-             lock_table, sslrootcert and those of tokio-postgres"
-        } else {
-            "expected postgres://user:password@host:port/database"
-        })
+fn of_driver(error: &tokio_postgres::Error, parts: &Parts) -> BackendError {
+    let cause = error.source().map(ToString::to_string).unwrap_or_default();
+    // This one message names an option of the driver's own, and quotes nothing.
+    parts.mistake(&if cause.starts_with("invalid value for option") {
+        cause
+    } else if cause.starts_with("unknown option") {
+        format!("it has an option other than {OWN_OPTIONS} and those of tokio-postgres")
+    } else {
+        syntax::EXPECTED.into()
     })
 }
 
 fn invalid(problem: &str) -> BackendError {
     BackendError::refused(format!("invalid PostgreSQL URL: {problem}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio_postgres::config::SslMode;
-
-    use super::*;
-
-    #[test]
-    fn extra_parameters_are_taken_out_and_the_rest_reach_the_driver() {
-        let url = "postgres://u:a?b@h/d?lock_table=a%26b&sslmode=verify-full&sslrootcert=/ca.pem\
-                   &application_name=x&lock_schema=s";
-        let Target { config, table, authorities } = parse(url).unwrap();
-        assert_eq!(table, LeaseTable::new("s", "a&b").unwrap());
-        assert_eq!(authorities, Some("/ca.pem".into()));
-        assert_eq!(config.get_ssl_mode(), SslMode::Require);
-        assert_eq!(config.get_application_name(), Some("x"));
-        assert_eq!(config.get_password(), Some(&b"a?b"[..]));
-        assert_eq!(parse("postgres://u:a?b@h/d").unwrap().config.get_dbname(), Some("d"));
-    }
-
-    #[test]
-    fn no_text_panics_or_shows_the_password() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let pieces = ["hunter2", "?", "&", "=", "@", ":", "/", "%", "%ff", " ", "'", "é", "["];
-        for _ in 0..5_000 {
-            let password: String = (0..6).filter_map(|_| random.choice(pieces)).collect();
-            for text in [format!("postgres://u:{password}@h/d"), format!("password={password}")] {
-                let shown = format!("{:?}", parse(&text).err());
-                assert!(!shown.contains("hunter2"), "{text}: {shown}");
-            }
-        }
-    }
 }

@@ -56,6 +56,8 @@ async fn bad_options_are_refused_by_name() {
         (PostgresBackend::builder("postgres://127.0.0.1").pool_size(0), "pool_size"),
         #[cfg(not(feature = "tls"))]
         (PostgresBackend::builder("postgres://127.0.0.1?sslmode=require"), "`tls` feature"),
+        #[cfg(not(feature = "tls"))]
+        (PostgresBackend::builder("postgres://127.0.0.1"), "sslmode=disable"),
     ];
     for (builder, cause) in cases {
         let error = builder.connect_lazy().unwrap_err();
@@ -72,6 +74,19 @@ async fn a_wrong_password_is_named_and_not_shown() {
     assert!(error.to_string().contains("password authentication") && !error.is_transient());
     let shown = format!("{builder:?} {lazy:?} {error} {error:?}");
     assert!(!shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn a_password_with_an_unescaped_at_sign_logs_in() {
+    let database = database().await;
+    let role = "CREATE ROLE hasty SUPERUSER LOGIN PASSWORD 'Top@127.0.0.1:secret'";
+    database.connection().await.unwrap().batch_execute(role).await.unwrap();
+    let (address, name) = (server().await.address(), database.name());
+    let url = format!("postgres://hasty:Top@127.0.0.1:secret@{address}/{name}");
+    let pool = deadpool_postgres::Config { url: Some(url.clone()), ..Default::default() };
+    for builder in [PostgresBackend::builder(url), pool.into()] {
+        builder.connect().await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,10 @@ mod conformance;
 mod connecting;
 mod contention;
 mod crashes;
+#[cfg(feature = "tls")]
+mod environment;
+mod grants;
+mod rows;
 mod setup;
 mod table;
 #[cfg(feature = "tls")]

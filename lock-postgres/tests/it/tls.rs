@@ -1,11 +1,13 @@
 //! TLS.
 
 use lock_core::LockBackend;
-use lock_postgres::PostgresBackend;
 use lock_postgres::rustls::pki_types::CertificateDer;
 use lock_postgres::rustls::pki_types::pem::PemObject;
 use lock_postgres::rustls::{ClientConfig, RootCertStore};
+use lock_postgres::{PostgresBackend, PostgresBackendBuilder, deadpool_postgres};
 use lock_testkit::PostgresServer;
+use tokio_postgres::config::SslMode;
+use x509_cert::der::{DecodePem, EncodePem};
 
 use crate::setup::*;
 
@@ -49,4 +51,95 @@ async fn every_connection_is_encrypted_and_the_server_is_verified() {
     let encrypted = "pid IN (SELECT pid FROM pg_stat_ssl WHERE ssl)";
     assert!(sessions(&client, encrypted).await >= 3);
     assert_eq!(sessions(&client, &format!("state = 'idle' AND NOT {encrypted}")).await, 0);
+}
+
+/// Whether the server sees the connections of this backend, in a database of its own, as encrypted.
+async fn is_encrypted(
+    server: &PostgresServer,
+    builder: impl FnOnce(tokio_postgres::Config, String) -> PostgresBackendBuilder,
+) -> bool {
+    let database = server.create_database().await.unwrap();
+    let backend = builder(database.url().parse().unwrap(), database.url()).connect().await.unwrap();
+    grant(&backend, &claim("k")).await;
+    let client = database.connection().await.unwrap();
+    assert!(sessions(&client, "true").await > 0);
+    sessions(&client, "pid IN (SELECT pid FROM pg_stat_ssl WHERE NOT ssl)").await == 0
+}
+
+fn keywords(config: &tokio_postgres::Config, place: &str) -> PostgresBackendBuilder {
+    let password = str::from_utf8(config.get_password().unwrap()).unwrap();
+    let (port, name) = (config.get_ports()[0], config.get_dbname().unwrap());
+    let login = format!("port={port} dbname={name} user=postgres password={password}");
+    PostgresBackend::builder(format!("{login} {place}"))
+}
+
+#[tokio::test]
+async fn by_default_every_kind_of_address_encrypts_if_the_server_can() {
+    let secure = PostgresServer::builder().setting("fsync", "off").tls().start().await.unwrap();
+    let builders: [fn(_, String) -> _; 6] = [
+        |_, url| PostgresBackend::builder(url),
+        |_, url| PostgresBackend::builder(url + "?sslmode=prefer"),
+        |config, _| keywords(&config, "host=127.0.0.1"),
+        |config, _| keywords(&config, "hostaddr=127.0.0.1"),
+        |config, _| config.into(),
+        |_, url| deadpool_postgres::Config { url: Some(url), ..Default::default() }.into(),
+    ];
+    for (n, builder) in builders.into_iter().enumerate() {
+        assert!(is_encrypted(&secure, builder).await, "{n}");
+        assert!(!is_encrypted(server().await, builder).await, "{n}");
+    }
+
+    let disabled: [fn(tokio_postgres::Config, String) -> _; 3] = [
+        |_, url| PostgresBackend::builder(url + "?sslmode=disable"),
+        |mut config, _| config.ssl_mode(SslMode::Disable).clone().into(),
+        |_, url| {
+            let (url, ssl_mode) = (Some(url), Some(deadpool_postgres::SslMode::Disable));
+            deadpool_postgres::Config { url, ssl_mode, ..Default::default() }.into()
+        },
+    ];
+    for builder in disabled {
+        assert!(!is_encrypted(&secure, builder).await);
+    }
+}
+
+#[tokio::test]
+async fn a_unix_socket_needs_no_tls_whatever_the_mode() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
+    let path = folder.path().display();
+    let local = PostgresServer::builder().local().setting("unix_socket_directories", &path);
+    let local = local.start().await.unwrap();
+    let trust = "DO $$ BEGIN EXECUTE format('COPY (VALUES (%L), (%L)) TO %L',
+        'local all all trust', 'host all all all password', current_setting('hba_file')); END $$";
+    local.database().connection().await.unwrap().batch_execute(trust).await.unwrap();
+    local.restart().await.unwrap();
+    let place = format!("host={path} sslmode=verify-full");
+    assert!(!is_encrypted(&local, |config, _| keywords(&config, &place)).await);
+}
+
+/// `openssl x509 -req` long made these, and rustls does not read them.
+#[tokio::test]
+async fn the_default_accepts_a_version_1_certificate() {
+    let secure = PostgresServer::builder().tls().start().await.unwrap();
+    let pem = &secure.certificates().unwrap().server_certificate;
+    let mut certificate = x509_cert::Certificate::from_pem(pem).unwrap();
+    certificate.tbs_certificate.version = x509_cert::Version::V1;
+    certificate.tbs_certificate.extensions = None;
+    let pem = certificate.to_pem(Default::default()).unwrap();
+    let admin = secure.database().connection().await.unwrap();
+    admin.execute("SELECT lo_from_bytea(7, $1)", &[&pem.as_bytes()]).await.unwrap();
+    admin.batch_execute("SELECT lo_export(7, 'server.crt')").await.unwrap();
+    secure.restart().await.unwrap();
+    assert!(is_encrypted(&secure, |_, url| PostgresBackend::builder(url)).await);
+}
+
+#[tokio::test]
+async fn a_pool_config_that_requires_channel_binding_gets_it() {
+    let (url, required) = (database().await.url(), deadpool_postgres::ChannelBinding::Require);
+    let (url, channel_binding) = (Some(url), Some(required));
+    let pool = deadpool_postgres::Config { url, channel_binding, ..Default::default() };
+    let error = PostgresBackendBuilder::from(pool).connect().await.unwrap_err();
+    assert!(error.to_string().contains("channel binding"), "{error}");
 }
