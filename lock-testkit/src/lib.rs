@@ -15,6 +15,8 @@ pub use memory::{MemoryBackend, Rival};
 pub use proxy::{Proxy, ProxyStats};
 #[cfg(all(feature = "tls", any(feature = "redis-local", feature = "postgres-local")))]
 pub use servers::certificates::Certificates;
+#[cfg(all(target_os = "linux", any(feature = "redis-local", feature = "postgres-local")))]
+pub use servers::clocks::ShiftedClocks;
 #[cfg(feature = "postgres-local")]
 pub use servers::postgres::{PgBouncer, PostgresDatabase, PostgresServer, PostgresServerBuilder};
 #[cfg(feature = "redis-local")]

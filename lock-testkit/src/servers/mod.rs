@@ -3,6 +3,8 @@
 #[cfg(feature = "tls")]
 pub(crate) mod certificates;
 mod cleanup;
+#[cfg(target_os = "linux")]
+pub(crate) mod clocks;
 #[cfg(feature = "docker")]
 mod container;
 mod host;

@@ -8,7 +8,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Repeats `probe` until it succeeds. A timeout names `goal` and the last obstacle.
-#[cfg(feature = "redis-local")]
 pub(super) async fn until<T, F>(goal: &str, probe: impl Fn() -> F) -> io::Result<T>
 where
     F: Future<Output = io::Result<T>>,

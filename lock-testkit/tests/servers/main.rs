@@ -1,5 +1,7 @@
 //! The proxy and the throw-away servers, against real sockets and processes.
 
+#[cfg(all(target_os = "linux", feature = "redis-local", feature = "postgres-local"))]
+mod clocks;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod containers;
 #[cfg(all(target_os = "linux", feature = "redis", feature = "postgres"))]

@@ -1,4 +1,4 @@
-use lock_testkit::{PgBouncer, PostgresServer};
+use lock_testkit::{PgBouncer, PostgresServer, Proxy};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 pub(crate) async fn scalar(client: &Client, query: &str) -> String {
@@ -68,6 +68,36 @@ async fn the_pooler_shares_one_session_between_transactions() {
     let database = server.create_database().await.unwrap();
     let client = connect(&database.url_via(pooler.address())).await.unwrap();
     assert_eq!(scalar(&client, "SELECT current_database()").await, database.name());
+}
+
+#[tokio::test]
+async fn a_promoted_standby_lacks_what_it_was_not_sent_and_can_have_a_standby() {
+    let primary = PostgresServer::builder().local().start().await.unwrap();
+    let link = Proxy::start(primary.address()).unwrap();
+    let standby = primary.start_standby(link.address()).await.unwrap();
+    let writer = primary.create_database().await.unwrap();
+    let url = writer.url_via(standby.address());
+    let writer = writer.connection().await.unwrap();
+    writer.batch_execute("CREATE TABLE rows AS SELECT 1 AS n").await.unwrap();
+    standby.catch_up_with(&primary).await.unwrap();
+    let reader = connect(&url).await.unwrap();
+    assert_eq!(scalar(&reader, "TABLE rows").await, "1");
+    assert!(reader.batch_execute("DELETE FROM rows").await.is_err());
+
+    link.refuse();
+    writer.batch_execute("INSERT INTO rows VALUES (10)").await.unwrap();
+    standby.promote().await.unwrap();
+    standby.restart().await.unwrap();
+    let heir = connect(&url).await.unwrap();
+    heir.batch_execute("INSERT INTO rows VALUES (100)").await.unwrap();
+    assert_eq!(scalar(&heir, "SELECT sum(n) FROM rows").await, "101");
+    assert_eq!(scalar(&writer, "SELECT sum(n) FROM rows").await, "11");
+    assert!(standby.promote().await.unwrap_err().to_string().contains("recovery"));
+
+    let next = standby.start_standby(standby.address()).await.unwrap();
+    let database = standby.create_database().await.unwrap();
+    next.catch_up_with(&standby).await.unwrap();
+    connect(&database.url_via(next.address())).await.unwrap();
 }
 
 #[tokio::test]

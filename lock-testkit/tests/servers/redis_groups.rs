@@ -108,6 +108,40 @@ async fn sentinels_fail_over_on_request_and_after_a_kill() {
 }
 
 #[tokio::test]
+async fn each_side_of_a_sentinel_split_has_a_primary() {
+    let group = RedisSentinel::start().await.unwrap();
+    let (old, replicas) = (group.primary().await.unwrap(), group.replicas().await.unwrap());
+    let side = [old, replicas[0]];
+    group.split(&side).unwrap();
+    group.settle().await.unwrap();
+    assert_eq!(group.primary().await.unwrap(), replicas[1]);
+    assert_eq!(write(old, "minority", 1, 0).await, 1);
+    write(replicas[1], "majority", 0, 0).await;
+    assert!(has(replicas[0], "minority").await && !has(replicas[1], "minority").await);
+
+    side.iter().for_each(|node| node.reconnect().unwrap());
+    group.settle().await.unwrap();
+    assert!(has(replicas[0], "majority").await && !has(old, "minority").await);
+}
+
+#[tokio::test]
+async fn a_cluster_replaces_a_primary_that_is_split_off_with_one_replica() {
+    let cluster = RedisCluster::builder().replicas(2).start().await.unwrap();
+    let old = cluster.primary_of("key").await.unwrap();
+    let replicas = cluster.replicas_of("key").await.unwrap();
+    let side = [old, replicas[0]];
+    cluster.split(&side).unwrap();
+    cluster.settle().await.unwrap();
+    assert_eq!(cluster.primary_of("key").await.unwrap(), replicas[1]);
+
+    side.iter().for_each(|node| node.reconnect().unwrap());
+    cluster.settle().await.unwrap();
+    assert_eq!(write(replicas[1], "key", 2, 0).await, 2);
+    let strangers = RedisReplicaPair::start().await.unwrap();
+    assert!(cluster.split(&[old, strangers.primary()]).is_err() && old.is_available());
+}
+
+#[tokio::test]
 async fn a_slot_moves_step_by_step() {
     let cluster = RedisCluster::start().await.unwrap();
     let slot = RedisCluster::slot_of("tag");

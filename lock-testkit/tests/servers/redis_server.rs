@@ -39,6 +39,16 @@ async fn freezes_dies_and_restarts_empty() {
     assert_survives_faults(&server).await;
 }
 
+#[tokio::test]
+async fn a_restart_from_a_snapshot_forgets_only_later_writes() {
+    let server = RedisServer::builder().local().start().await.unwrap();
+    let mut writes = redis::pipe();
+    writes.set("early", 1).cmd("SAVE").set("late", 1);
+    writes.exec_async(&mut server.connection().await.unwrap()).await.unwrap();
+    server.restart_from_snapshot().await.unwrap();
+    assert_eq!(server.connection().await.unwrap().keys("*").await.unwrap(), ["early"]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn parallel_servers_each_answer_on_their_own_port() {
     let starts: tokio::task::JoinSet<_> = (0..16).map(|_| RedisServer::start()).collect();

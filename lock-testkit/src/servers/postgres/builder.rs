@@ -1,14 +1,18 @@
 //! The options of a server, and starting it.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::{fmt, fs};
 
 use super::{PostgresDatabase, PostgresServer};
 #[cfg(feature = "tls")]
 use crate::servers::certificates::Certificates;
 use crate::servers::cleanup::Scratch;
+#[cfg(target_os = "linux")]
+use crate::servers::clocks::ShiftedClocks;
 #[cfg(feature = "docker")]
 use crate::servers::container::{self, Container};
 use crate::servers::host::{Host, Placement, Plan, setting};
@@ -16,7 +20,8 @@ use crate::servers::port::{self, Port};
 use crate::servers::process::Process;
 
 const START: &str = include_str!("start.sh");
-const READY_LINE: &str = "database system is ready to accept connections";
+/// A primary goes on with "connections", and a standby with "read-only connections".
+const READY_LINE: &str = "database system is ready to accept";
 /// A killed server leaves a System V segment, whose id is on line 7 of its pid file.
 const FREE_SHARED_MEMORY: &str =
     r#"ipcrm -m "$(awk 'NR == 7 { print $2 }' "$1/data/postmaster.pid")""#;
@@ -30,6 +35,8 @@ pub struct PostgresServerBuilder {
     #[cfg(feature = "docker")]
     image: Option<String>,
     settings: Vec<String>,
+    #[cfg(target_os = "linux")]
+    clocks: Option<ShiftedClocks>,
     #[cfg(feature = "tls")]
     tls: bool,
 }
@@ -61,6 +68,13 @@ impl PostgresServerBuilder {
         self.docker()
     }
 
+    /// Runs a local server on these clocks.
+    #[cfg(target_os = "linux")]
+    pub fn clocks(mut self, clocks: &ShiftedClocks) -> Self {
+        self.clocks = Some(clocks.clone());
+        self.local()
+    }
+
     /// Sets a server parameter: `setting("fsync", "off")`.
     pub fn setting(mut self, name: &str, value: impl fmt::Display) -> Self {
         self.settings.push(format!("--{name}={value}"));
@@ -84,17 +98,33 @@ impl PostgresServerBuilder {
     ///
     /// Safe: a half-started server is removed.
     pub async fn start(self) -> io::Result<PostgresServer> {
-        port::retry_if_taken(|| self.start_once()).await
+        let password = format!("{:032x}", fastrand::u128(..));
+        port::retry_if_taken(|| self.start_once(&password, None)).await
     }
 
-    async fn start_once(&self) -> io::Result<PostgresServer> {
+    pub(super) async fn start_standby(
+        &self,
+        upstream: SocketAddr,
+        password: &str,
+    ) -> io::Result<PostgresServer> {
+        let options = self.clone().local();
+        let (host, port, user) = (upstream.ip(), upstream.port(), super::USER);
+        let upstream = format!("host={host} port={port} user={user} password={password}");
+        port::retry_if_taken(|| options.start_once(password, Some(&upstream))).await
+    }
+
+    async fn start_once(
+        &self,
+        password: &str,
+        upstream: Option<&str>,
+    ) -> io::Result<PostgresServer> {
         let named = self.binaries.clone().or(setting("LOCK_TEST_POSTGRES_BIN").map(PathBuf::from));
         let plan = self.placement.plan(find_binaries(named.as_deref()), named.is_some())?;
         let scratch = Scratch::with_last_step(FREE_SHARED_MEMORY)?;
         let port = Port::any()?;
-        let password = format!("{:032x}", fastrand::u128(..));
         let arguments = self.shell_arguments(&plan, &port);
-        let environment = vec![("PASSWORD", password.clone())];
+        let mut environment = vec![("PASSWORD", password.to_owned())];
+        environment.extend(upstream.map(|upstream| ("UPSTREAM", upstream.to_owned())));
         #[cfg(feature = "tls")]
         let certificates = self.tls.then(Certificates::generate).transpose()?;
         #[cfg(feature = "tls")]
@@ -106,11 +136,18 @@ impl PostgresServerBuilder {
                 // The user's own PG* variables and locale must not reach the server.
                 command.env_clear().env("PATH", "/usr/bin:/bin").env("LC_ALL", "C");
                 command.args(arguments).envs(environment).env("BIN", binaries.join(""));
+                #[cfg(target_os = "linux")]
+                command.envs(self.clocks.iter().flat_map(ShiftedClocks::environment));
                 super::drop_root(&mut command, scratch.path())?;
                 Host::local(Process::new(command, scratch.path(), READY_LINE)).await?
             }
             #[cfg(feature = "docker")]
             Plan::Docker => {
+                #[cfg(target_os = "linux")]
+                crate::servers::wait::require(
+                    self.clocks.is_none(),
+                    "shifted clocks need a local server",
+                )?;
                 let request = self.container(arguments, environment);
                 Host::Container(Container::run(request, vec![port.number()], READY_LINE).await?)
             }
@@ -119,10 +156,11 @@ impl PostgresServerBuilder {
             host,
             database: PostgresDatabase {
                 address: port.address(),
-                password,
+                password: password.to_owned(),
                 name: "postgres".into(),
             },
-            databases_created: 0.into(),
+            databases_created: Arc::default(),
+            options: self.clone(),
             #[cfg(feature = "tls")]
             certificates,
             _port: port,
@@ -138,6 +176,8 @@ impl PostgresServerBuilder {
             "--unix_socket_directories=".into(),
             // Files in the data directory go with it; those in /dev/shm would outlive a kill.
             "--dynamic_shared_memory_type=mmap".into(),
+            // A standby would take five seconds to notice that a cut has ended.
+            "--wal_retrieve_retry_interval=100ms".into(),
         ]);
         arguments.extend_from_slice(&self.settings);
         arguments
@@ -179,7 +219,8 @@ fn find_binaries(named: Option<&Path>) -> io::Result<PathBuf> {
         Some(directory) => which::which(directory.join("initdb")).ok(),
         None => which::which("initdb").ok().or_else(newest_debian_initdb),
     };
-    initdb.and_then(|path| Some(path.parent()?.to_owned())).ok_or_else(|| {
+    // A directory of links may lack some of the programs that lie beside the real one.
+    initdb.and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned())).ok_or_else(|| {
         let message = match named {
             Some(directory) => format!("found no initdb in {directory:?}"),
             None => "found no initdb: install PostgreSQL, or set LOCK_TEST_POSTGRES_BIN".into(),

@@ -4,6 +4,7 @@ mod bouncer;
 mod builder;
 mod database;
 mod server;
+mod standby;
 
 use std::io;
 use std::os::unix::process::CommandExt;

@@ -1,6 +1,7 @@
 //! One running server.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
@@ -25,7 +26,8 @@ pub struct PostgresServer {
     // Dropped first, so that the server is gone before its port and directory.
     pub(super) host: Host,
     pub(super) database: PostgresDatabase,
-    pub(super) databases_created: AtomicU64,
+    pub(super) databases_created: Arc<AtomicU64>,
+    pub(super) options: PostgresServerBuilder,
     #[cfg(feature = "tls")]
     pub(super) certificates: Option<Certificates>,
     pub(super) _port: Port,

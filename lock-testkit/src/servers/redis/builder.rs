@@ -9,6 +9,8 @@ use super::launch::{self, Arguments, READY_LINE};
 #[cfg(feature = "tls")]
 use super::server::Tls;
 use crate::servers::cleanup::Scratch;
+#[cfg(target_os = "linux")]
+use crate::servers::clocks::ShiftedClocks;
 #[cfg(feature = "docker")]
 use crate::servers::container::{self, Container};
 use crate::servers::host::{Host, Placement, Plan};
@@ -26,6 +28,8 @@ pub struct RedisServerBuilder {
     extra: Arguments,
     password: Option<String>,
     unix_socket: bool,
+    #[cfg(target_os = "linux")]
+    clocks: Option<ShiftedClocks>,
     #[cfg(feature = "tls")]
     tls: bool,
 }
@@ -55,6 +59,13 @@ impl RedisServerBuilder {
     /// Runs this local `redis-server` or `valkey-server`.
     pub fn binary(mut self, binary: impl Into<PathBuf>) -> Self {
         self.binary = Some(binary.into());
+        self.local()
+    }
+
+    /// Runs a local server on these clocks.
+    #[cfg(target_os = "linux")]
+    pub fn clocks(mut self, clocks: &ShiftedClocks) -> Self {
+        self.clocks = Some(clocks.clone());
         self.local()
     }
 
@@ -129,10 +140,17 @@ impl RedisServerBuilder {
             Plan::Local(binary) => {
                 let mut command = Command::new(binary);
                 command.args(arguments.0);
+                #[cfg(target_os = "linux")]
+                command.envs(self.clocks.iter().flat_map(ShiftedClocks::environment));
                 Host::local(Process::new(command, scratch.path(), READY_LINE)).await?
             }
             #[cfg(feature = "docker")]
             Plan::Docker => {
+                #[cfg(target_os = "linux")]
+                crate::servers::wait::require(
+                    self.clocks.is_none(),
+                    "shifted clocks need a local server",
+                )?;
                 let ports = vec![port.number()];
                 #[cfg(feature = "tls")]
                 let ports = [ports, tls.iter().map(|tls| tls.port.number()).collect()].concat();
@@ -148,6 +166,8 @@ impl RedisServerBuilder {
             socket,
             #[cfg(feature = "tls")]
             tls,
+            #[cfg(target_os = "linux")]
+            _clocks: self.clocks.clone(),
             scratch,
         })
     }

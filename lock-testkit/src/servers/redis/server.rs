@@ -26,6 +26,9 @@ pub struct RedisServer {
     pub(super) socket: Option<PathBuf>,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Tls>,
+    /// A restart loads the library again.
+    #[cfg(target_os = "linux")]
+    pub(super) _clocks: Option<crate::ShiftedClocks>,
     pub(super) scratch: Scratch,
 }
 
@@ -155,6 +158,25 @@ impl RedisServer {
     pub async fn restart(&self) -> io::Result<()> {
         self.kill()?;
         launch::erase_data(self.scratch.path())?;
+        self.host.start().await
+    }
+
+    /// Like [`restart`](Self::restart), but the server loads its snapshot or append-only file,
+    /// such as the one that `SAVE` left. Returns once it has loaded.
+    ///
+    /// # Errors
+    ///
+    /// If the server does not come back, or runs in Docker, where it keeps no files.
+    ///
+    /// # Cancel safety
+    ///
+    /// The server may be left down or starting; call this again.
+    pub async fn restart_from_snapshot(&self) -> io::Result<()> {
+        if !matches!(self.host, Host::Local(_)) {
+            let message = "a container keeps no snapshot: start the server with `local()`";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        self.kill()?;
         self.host.start().await
     }
 

@@ -10,6 +10,8 @@ use std::{fmt, fs, io};
 use super::RedisNode;
 use super::network::{Interface, Network};
 use crate::servers::cleanup::Scratch;
+#[cfg(target_os = "linux")]
+use crate::servers::clocks::ShiftedClocks;
 use crate::servers::port::Port;
 use crate::servers::process::Process;
 use crate::servers::redis::launch::{self, Arguments, READY_LINE};
@@ -27,6 +29,8 @@ pub struct RedisGroupBuilder<Group> {
     binary: Option<PathBuf>,
     extra: Arguments,
     direct: bool,
+    #[cfg(target_os = "linux")]
+    clocks: Option<ShiftedClocks>,
     pub(super) failure_timeout: Duration,
     pub(super) shards: usize,
     pub(super) replicas: usize,
@@ -39,6 +43,8 @@ impl<Group> RedisGroupBuilder<Group> {
             binary: None,
             extra: Arguments::default(),
             direct: false,
+            #[cfg(target_os = "linux")]
+            clocks: None,
             failure_timeout: Duration::from_secs(1),
             shards,
             replicas,
@@ -55,6 +61,13 @@ impl<Group> RedisGroupBuilder<Group> {
     /// Sets a configuration directive on every node that holds data: `config("repl-timeout", 2)`.
     pub fn config(mut self, name: &str, value: impl ToString) -> Self {
         self.extra.set(name, value);
+        self
+    }
+
+    /// Runs every node that holds data on these clocks.
+    #[cfg(target_os = "linux")]
+    pub fn clocks(mut self, clocks: &ShiftedClocks) -> Self {
+        self.clocks = Some(clocks.clone());
         self
     }
 
@@ -124,6 +137,8 @@ impl<Group> RedisGroupBuilder<Group> {
                 .set("replica-announce-port", announced.port())
                 .set("repl-ping-replica-period", 1)
                 .for_data(&self.extra);
+            #[cfg(target_os = "linux")]
+            command.envs(self.clocks.iter().flat_map(ShiftedClocks::environment));
             READY_LINE
         };
         command.arg(config_file).args(arguments.0);
@@ -134,6 +149,8 @@ impl<Group> RedisGroupBuilder<Group> {
             clients,
             bus,
             _ports: (port, bus_port),
+            #[cfg(target_os = "linux")]
+            _clocks: self.clocks.clone(),
             scratch,
         })
     }

@@ -219,6 +219,18 @@ impl RedisCluster {
         .await
     }
 
+    /// Silences every link between the nodes of `side` and the other nodes. They still reach
+    /// each other, and clients reach all. [`RedisNode::reconnect`] on each of them ends it.
+    ///
+    /// Until then they do not count as available, so [`settle`](Self::settle) looks at the rest.
+    ///
+    /// # Errors
+    ///
+    /// In a direct group, or if a node belongs to another group.
+    pub fn split(&self, side: &[&RedisNode]) -> io::Result<()> {
+        node::split(self.nodes.iter(), side)
+    }
+
     /// Waits until the available nodes agree on the layout and serve, every shard with an
     /// available node has an available primary, and available replicas acknowledge writes.
     ///

@@ -6,6 +6,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::Proxy;
@@ -16,8 +17,16 @@ const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
     Everyone,
+    /// Clients, and the nodes on the same side of a split.
+    Side(u64),
     ClientsOnly,
     Nobody,
+}
+
+impl Reach {
+    fn meets(self, other: Self) -> bool {
+        self == other && matches!(self, Self::Everyone | Self::Side(_))
+    }
 }
 
 struct Member {
@@ -88,22 +97,42 @@ impl Interface {
         if reach == self.reach() {
             return Ok(());
         }
-        let Some((members, index)) = &self.membership else {
-            let message = "a group started with `direct()` has no proxies to cut a node off with";
-            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
-        };
+        let (members, index) = self.require_membership()?;
         let mut members = lock(members);
         members[*index].reach = reach;
-        for target in members.iter() {
-            let is_apart = |peer: &&Member| [peer.reach, target.reach] != [Reach::Everyone; 2];
-            let peers = members.iter().filter(is_apart).map(|peer| peer.ip);
-            let clients = (target.reach == Reach::Nobody).then_some(CLIENTS);
-            let silenced: Vec<IpAddr> = peers.chain(clients).collect();
-            for proxy in &target.proxies {
-                proxy.silence_sources(silenced.clone());
-            }
-        }
+        enforce(&members);
         Ok(())
+    }
+
+    fn require_membership(&self) -> io::Result<&(Members, usize)> {
+        self.membership.as_ref().ok_or_else(|| {
+            let message = "a group started with `direct()` has no proxies to cut a node off with";
+            io::Error::new(io::ErrorKind::Unsupported, message)
+        })
+    }
+}
+
+/// Moves `side`, all of one network, to a new side in one step.
+pub(super) fn split(side: &[&Interface]) -> io::Result<()> {
+    static SIDES: AtomicU64 = AtomicU64::new(0);
+    let Some(first) = side.first() else { return Ok(()) };
+    let mut members = lock(&first.require_membership()?.0);
+    let reach = Reach::Side(SIDES.fetch_add(1, Ordering::Relaxed));
+    for interface in side {
+        members[interface.require_membership()?.1].reach = reach;
+    }
+    enforce(&members);
+    Ok(())
+}
+
+fn enforce(members: &[Member]) {
+    for target in members {
+        let peers = members.iter().filter(|peer| !peer.reach.meets(target.reach));
+        let clients = (target.reach == Reach::Nobody).then_some(CLIENTS);
+        let silenced: Vec<IpAddr> = peers.map(|peer| peer.ip).chain(clients).collect();
+        for proxy in &target.proxies {
+            proxy.silence_sources(silenced.clone());
+        }
     }
 }
 

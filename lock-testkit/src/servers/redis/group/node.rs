@@ -8,7 +8,7 @@ use std::{fmt, io};
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, Pipeline, ToRedisArgs};
 
-use super::network::{Endpoint, Interface, Reach};
+use super::network::{self, Endpoint, Interface, Reach};
 use crate::Proxy;
 use crate::servers::cleanup::Scratch;
 use crate::servers::port::Port;
@@ -28,6 +28,9 @@ pub struct RedisNode {
     pub(super) clients: Endpoint,
     pub(super) bus: Option<Endpoint>,
     pub(super) _ports: (Port, Option<Port>),
+    /// A restart loads the library again.
+    #[cfg(target_os = "linux")]
+    pub(super) _clocks: Option<crate::ShiftedClocks>,
     pub(super) scratch: Scratch,
 }
 
@@ -58,7 +61,7 @@ impl RedisNode {
         self.process.log()
     }
 
-    /// Whether the node is running, not frozen and not cut off in either way.
+    /// Whether the node is running, not frozen and neither cut off nor split off.
     pub fn is_available(&self) -> bool {
         self.pid().is_some()
             && !self.frozen.load(Ordering::SeqCst)
@@ -122,6 +125,20 @@ impl RedisNode {
         self.process.start().await
     }
 
+    /// Like [`restart`](Self::restart), but the node loads its snapshot or append-only file.
+    ///
+    /// # Errors
+    ///
+    /// If the node does not come back.
+    ///
+    /// # Cancel safety
+    ///
+    /// The node may be left down or starting; call this again.
+    pub async fn restart_from_snapshot(&self) -> io::Result<()> {
+        self.kill()?;
+        self.process.start().await
+    }
+
     /// Silences every link between this node and anyone else, clients included.
     ///
     /// # Errors
@@ -141,7 +158,7 @@ impl RedisNode {
         self.interface.set_reach(Reach::ClientsOnly)
     }
 
-    /// Ends either kind of cut, and closes the connections that lost bytes to it.
+    /// Ends a cut or this node's part in a split, and closes the connections that lost bytes to it.
     ///
     /// # Errors
     ///
@@ -195,6 +212,19 @@ pub(super) async fn start_all(nodes: &[RedisNode]) -> io::Result<()> {
         node.process.start().await?;
     }
     Ok(())
+}
+
+/// Parts the nodes of `side` from the rest of `group`.
+pub(super) fn split<'a>(
+    group: impl Iterator<Item = &'a RedisNode>,
+    side: &[&RedisNode],
+) -> io::Result<()> {
+    let group: Vec<_> = group.collect();
+    if let Some(stranger) = side.iter().find(|node| !group.contains(node)) {
+        let message = format!("{stranger:?} belongs to another group");
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+    }
+    network::split(&side.iter().map(|node| &node.interface).collect::<Vec<_>>())
 }
 
 pub(super) fn available(nodes: &[RedisNode]) -> Vec<&RedisNode> {

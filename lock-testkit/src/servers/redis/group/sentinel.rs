@@ -155,6 +155,18 @@ impl RedisSentinel {
         .await
     }
 
+    /// Silences every link between the nodes of `side` and the other nodes and sentinels. They still reach
+    /// each other, and clients reach all. [`RedisNode::reconnect`] on each of them ends it.
+    ///
+    /// Until then they do not count as available, so [`settle`](Self::settle) looks at the rest.
+    ///
+    /// # Errors
+    ///
+    /// In a direct group, or if a node belongs to another group.
+    pub fn split(&self, side: &[&RedisNode]) -> io::Result<()> {
+        node::split(self.nodes.iter().chain(&self.sentinels), side)
+    }
+
     /// Waits until an available node is primary, the other available nodes acknowledge its
     /// writes, and the sentinels see all that.
     ///
