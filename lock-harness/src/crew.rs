@@ -14,7 +14,7 @@ use crate::clock::Time;
 use crate::deployment::Deployment;
 use crate::history::{History, Worker};
 use crate::options::Options;
-use crate::worker::{ORDERS, Orders};
+use crate::orders::{ORDERS, Orders};
 use crate::{fenced, journal};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -75,9 +75,14 @@ impl<'a> Crew<'a> {
         Ok(gone)
     }
 
-    /// Waits until work has resumed after `due`. Gives `false` if it has not by the limit.
-    pub(crate) async fn await_progress(&mut self, due: Time) -> Result<bool> {
-        let mut resumption = Resumption::new(self.history.seats, due);
+    /// Waits until work has resumed after `due`, on all seats but a `stranded` one. Gives `false`
+    /// if it has not by the limit.
+    pub(crate) async fn await_progress(
+        &mut self,
+        due: Time,
+        stranded: Option<u64>,
+    ) -> Result<bool> {
+        let mut resumption = Resumption::new(self.history.seats, stranded, due);
         loop {
             let late = Time::now() > due + RECOVERY_LIMIT;
             self.catch_up()?;

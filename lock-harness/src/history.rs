@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
-use crate::schedule::Kind;
+use crate::kind::Kind;
 
 /// One worker process. A killed worker's successor has the same seat and a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -96,15 +96,31 @@ pub(crate) struct Access {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
+    /// The fault that came at the same time.
+    pub(crate) beside: Option<Kind>,
     /// The worker that was killed or frozen, or whose own link suffered.
     pub(crate) victim: Option<Worker>,
+    /// A seat on the losing side of a split, which is owed no progress until that is over.
+    pub(crate) stranded: Option<u64>,
     pub(crate) began: Time,
-    /// From when progress is owed: the end of a passing fault, or the start of a lasting one.
+    /// When a passing fault was over, or a lasting one in place.
+    pub(crate) struck: Time,
+    /// From when progress is owed: once the fault beside it has struck too.
     pub(crate) due: Time,
     /// When everything was whole again.
     pub(crate) ended: Time,
     /// Whether the store is allowed to have dropped locks that it had confirmed.
     pub(crate) may_forget: bool,
+}
+
+impl Fault {
+    /// Its kind, with that of the fault beside it. Both have the same label.
+    pub(crate) fn label(&self) -> String {
+        match self.beside {
+            Some(other) => format!("{} + {}", self.kind.min(other), self.kind.max(other)),
+            None => self.kind.to_string(),
+        }
+    }
 }
 
 /// Something in the lock store after the workers have gone.
@@ -129,6 +145,11 @@ pub(crate) struct History {
 }
 
 impl History {
+    /// Re-entries are not granted by the store.
+    pub(crate) fn grants(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.within.is_none()).count()
+    }
+
     pub(crate) fn add(&mut self, event: Event) {
         match event {
             Event::Entry(entry) => self.entries.push(entry),

@@ -1,43 +1,45 @@
 //! Runs lock workers under a seeded schedule of faults, and checks what they recorded.
 
+mod campaign;
 mod check;
 mod clock;
+mod connect;
 mod crew;
 mod deployment;
 mod fenced;
+mod goal;
 mod history;
 mod inject;
 mod journal;
 mod keys;
+mod kind;
+mod leases;
 mod options;
+mod orders;
 mod report;
+mod retry;
 mod run;
 mod schedule;
+mod scoreboard;
+mod shape;
 mod worker;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::Parser;
 
+use crate::campaign::Outcome;
 use crate::options::Options;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let outcome = match std::env::var(worker::ORDERS) {
-        Ok(orders) => worker::work(&orders).await.map(|()| true),
-        Err(_) => {
-            let options = Options::parse();
-            let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
-            run::run(&options, seed).await.with_context(|| format!("seed {seed} did not finish"))
-        }
+fn main() -> ExitCode {
+    let outcome = match std::env::var(orders::ORDERS) {
+        Ok(orders) => campaign::block_on(worker::work(&orders)).map(|()| Outcome::Passed),
+        Err(_) => campaign::conduct(&Options::parse()),
     };
-    match outcome {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
+    outcome
+        .unwrap_or_else(|error| {
             eprintln!("error: {error:#}");
-            ExitCode::from(2)
-        }
-    }
+            Outcome::Unfinished
+        })
+        .into()
 }

@@ -1,60 +1,70 @@
-//! One run, from starting the servers to the verdict.
+//! One deployment's run, from starting the servers to the verdict.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 
 use crate::clock::Time;
 use crate::crew::Crew;
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, leftovers};
+use crate::goal::Totals;
+use crate::history::History;
 use crate::inject::inject;
 use crate::options::Options;
-use crate::schedule::{self, Kind};
+use crate::schedule::Schedule;
+use crate::scoreboard::Scoreboard;
 use crate::{check, journal, report};
 
 /// Work with no fault at the start, so that faults meet long holds, and at the end, where no
 /// fault can excuse what is left behind.
 const CALM: Duration = Duration::from_secs(1);
 
-/// Says whether the run was free of violations.
-pub(crate) async fn run(options: &Options, seed: u64) -> Result<bool> {
-    let shape = options.deployment;
-    let mut kinds = options.only.clone();
-    if kinds.is_empty() {
-        kinds.extend(Kind::value_variants().iter().filter(|kind| kind.suits(shape)));
-    }
-    for kind in &kinds {
-        ensure!(kind.suits(shape), "{kind} does not suit {shape:?}");
-    }
-    let endless = options.duration.map(|_| usize::MAX);
-    let faults = options.faults.or(endless).unwrap_or(kinds.len());
-
-    let servers = Deployment::start(shape, options.workers).await?;
-    println!("seed {seed}: {shape:?} on {}", servers.version().await?);
+/// Says whether the run was free of violations. It posts its totals in row `index` of `board`.
+pub(crate) async fn run(
+    options: &Options,
+    schedule: &Schedule,
+    seed: u64,
+    board: &Scoreboard,
+    index: usize,
+) -> Result<bool> {
+    let post = |history: &History| {
+        board.post(index, Totals { grants: history.grants(), faults: history.faults.len() });
+    };
+    let shape = schedule.shape;
+    let deployment = Deployment::start(shape, options.workers).await?;
+    println!("seed {seed}: {shape} on {}", deployment.version().await?);
     let directory = tempfile::Builder::new().prefix("lock-harness-").tempdir()?;
-    let mut crew = Crew::start(options, &servers, directory.path(), seed)?;
-    ensure!(crew.await_progress(Time::now()).await?, "the workers did not get going");
+    let mut crew = Crew::start(options, &deployment, directory.path(), seed)?;
+    ensure!(crew.await_progress(Time::now(), None).await?, "the workers did not get going");
     tokio::time::sleep(CALM).await;
 
-    let end = options.duration.map_or(Time::NEVER, |duration| Time::now() + duration);
+    let started = Time::now();
     // What was recorded is checked even if the servers could not be put right.
     let mut mishap = Ok(());
-    for step in schedule::steps(seed, kinds, options.workers).take(faults) {
-        tokio::time::sleep(step.after).await;
-        match inject(step, &servers, &mut crew).await {
-            Ok(resumed) if resumed && Time::now() < end => continue,
-            outcome => mishap = outcome.map(drop).with_context(|| format!("{step:?}")),
+    for (dealt, episode) in schedule.episodes(seed).enumerate() {
+        post(&crew.history);
+        if options.goal().is_met(board.sum(), Time::now() - started, dealt / schedule.kinds.len()) {
+            break;
+        }
+        tokio::time::sleep(episode.after).await;
+        match inject(&episode, &deployment, &mut crew).await {
+            Ok(true) => continue,
+            outcome => mishap = outcome.map(drop).with_context(|| format!("{episode:?}")),
         }
         break;
     }
     tokio::time::sleep(CALM).await;
     let mut history = crew.stop().await?;
+    post(&history);
     if mishap.is_ok() {
-        mishap = servers.leftovers().await.map(|leftovers| history.leftovers = leftovers);
+        mishap = leftovers(&deployment).await.map(|leftovers| history.leftovers = leftovers);
     }
+    drop(deployment);
 
     let verdict = check::check(&history);
+    // Keeps the reports of other deployments from mixing with this one.
+    let _turn = std::io::stdout().lock();
+    println!("\ndeployment: {shape}");
     report::print(&history, &verdict);
     if verdict.violations.is_empty() {
         mishap?;
@@ -64,6 +74,9 @@ pub(crate) async fn run(options: &Options, seed: u64) -> Result<bool> {
     let kept = directory.keep();
     std::fs::write(kept.join("faults.json"), journal::line(&history.faults)?)?;
     std::fs::write(kept.join("fenced.json"), journal::line(&history.accesses)?)?;
+    if let Err(error) = mishap {
+        println!("the run was also cut short: {error:#}");
+    }
     println!("FAILED with seed {seed}; the records are in {}", kept.display());
-    mishap.map(|()| false)
+    Ok(false)
 }

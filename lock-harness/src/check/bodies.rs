@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::Time;
 use crate::history::{BodyId, Entry, Exit, History, Stall};
-use crate::schedule::Kind;
+use crate::kind::Kind;
 
 /// How far a stall's recorded ends may lie from the lease's end and from the body's. It is under
 /// half of the margin by which a lease ends before the store's.
@@ -78,7 +78,7 @@ pub(super) fn by_key<'a>(bodies: &'a Bodies<'a>) -> impl Iterator<Item = Vec<Hol
 
 fn death(entry: &Entry, history: &History) -> Time {
     let mut kills = history.faults.iter().filter(|fault| fault.kind == Kind::KillWorker);
-    kills.find(|kill| kill.victim == Some(entry.worker)).map_or(Time::NEVER, |kill| kill.due)
+    kills.find(|kill| kill.victim == Some(entry.worker)).map_or(Time::NEVER, |kill| kill.struck)
 }
 
 /// A body may outlast its lease only if its thread was shown to be held up from the end of that
@@ -96,7 +96,7 @@ fn excuse(entry: &Entry, exit: &Exit, history: &History) -> Option<Excuse> {
         let frozen = history.faults.iter().any(|fault| {
             (fault.kind, fault.victim) == (Kind::FreezeWorker, Some(stall.worker))
                 && fault.began <= stall.to
-                && stall.from <= fault.due
+                && stall.from <= fault.struck
         });
         let starved = stall.starved * 2 >= stall.to - stall.from;
         frozen.then_some(Excuse::Frozen).or(starved.then_some(Excuse::Starved))

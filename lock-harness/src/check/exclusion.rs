@@ -1,7 +1,7 @@
 //! No conflicting bodies overlap.
 
 use super::bodies::Hold;
-use super::{Rule, Violation};
+use super::violation::{Rule, Violation};
 use crate::history::Mode;
 
 pub(super) fn check(holds: &[Hold<'_>], violations: &mut Vec<Violation>) {

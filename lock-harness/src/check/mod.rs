@@ -7,48 +7,17 @@ mod progress;
 mod tests;
 mod tokens;
 mod updates;
+mod violation;
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 pub(crate) use progress::{RECOVERY_LIMIT, Resumption};
+pub(crate) use violation::Violation;
 
 use self::bodies::{Body, Excuse};
+use self::violation::Rule;
 use crate::clock::Time;
 use crate::history::{History, Loss};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rule {
-    /// Conflicting bodies ran at once.
-    Overlap,
-    /// A token was repeated or fell, or a re-entry did not have its holder's.
-    Token,
-    /// An increment was overwritten, or a rightful holder was refused.
-    LostUpdate,
-    /// The fenced store served a holder after its successor.
-    StaleAccess,
-    /// The store dropped a held lock, with no fault that loses data.
-    Forgotten,
-    /// Work did not resume in time.
-    NoProgress,
-    /// Something stayed in the store that no fault explains.
-    Leftover,
-    /// A worker met an error that no fault explains.
-    Surprise,
-}
-
-#[derive(Debug)]
-pub(crate) struct Violation {
-    pub(crate) rule: Rule,
-    pub(crate) at: Time,
-    pub(crate) evidence: Vec<String>,
-}
-
-impl Violation {
-    fn new(rule: Rule, at: Time, evidence: impl IntoIterator<Item = impl Debug>) -> Self {
-        Self { rule, at, evidence: evidence.into_iter().map(|item| format!("{item:?}")).collect() }
-    }
-}
 
 pub(crate) struct Verdict {
     /// By rule, then by time.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use super::{Rule, Violation};
+use super::violation::{Rule, Violation};
 use crate::clock::Time;
 use crate::history::{Entry, History};
 use crate::keys;
@@ -19,8 +19,9 @@ pub(crate) struct Resumption {
 }
 
 impl Resumption {
-    pub(crate) fn new(seats: u64, due: Time) -> Self {
-        let pairs = (0..seats).flat_map(|seat| keys::hot().map(move |key| (seat, key)));
+    pub(crate) fn new(seats: u64, stranded: Option<u64>, due: Time) -> Self {
+        let owed = (0..seats).filter(|&seat| Some(seat) != stranded);
+        let pairs = owed.flat_map(|seat| keys::hot().map(move |key| (seat, key)));
         Self { due, missing: pairs.collect() }
     }
 
@@ -43,7 +44,7 @@ pub(super) fn check(history: &History, violations: &mut Vec<Violation>) -> Vec<O
     entries.sort_by_key(|entry| entry.at);
     let mut recoveries = Vec::new();
     for fault in &history.faults {
-        let mut resumption = Resumption::new(history.seats, fault.due);
+        let mut resumption = Resumption::new(history.seats, fault.stranded, fault.due);
         let later = &entries[entries.partition_point(|entry| entry.at < fault.due)..];
         let mut in_time = later.iter().take_while(|entry| entry.at <= fault.due + RECOVERY_LIMIT);
         let last = in_time.find(|entry| {

@@ -4,7 +4,7 @@ use super::*;
 use crate::history::Mode::{Exclusive, Permits, Shared};
 use crate::history::{Access, BodyId, Entry, Exit, Fault, Leftover, Mode, Request, Stall, Worker};
 use crate::keys;
-use crate::schedule::Kind;
+use crate::kind::Kind;
 
 const LEASE: u64 = 900;
 const NONE: [Rule; 0] = [];
@@ -40,9 +40,20 @@ impl History {
     }
 
     fn fault(&mut self, kind: Kind, body: BodyId, from: u64, to: u64) {
-        let (began, due, ended) = (ms(from), ms(to), ms(to));
+        let (began, struck, due, ended) = (ms(from), ms(to), ms(to), ms(to));
         let (victim, may_forget) = (Some(worker(body)), kind == Kind::RestartEmpty);
-        self.faults.push(Fault { kind, victim, began, due, ended, may_forget });
+        let (beside, stranded) = (None, None);
+        self.faults.push(Fault {
+            kind,
+            beside,
+            victim,
+            stranded,
+            began,
+            struck,
+            due,
+            ended,
+            may_forget,
+        });
     }
 
     fn stall(&mut self, body: BodyId, from: u64, to: u64, starved: u64) {
@@ -134,6 +145,37 @@ fn a_body_with_no_exit_lasts_until_its_worker_is_killed() {
     assert_eq!(history.broken(), [Rule::Overlap]);
     history.fault(Kind::KillWorker, 0, 200, 200);
     assert_eq!(history.broken(), NONE);
+}
+
+#[test]
+fn a_kill_counts_from_its_own_moment_when_another_fault_lasts_longer() {
+    let mut history = overstay();
+    history.exits.remove(0);
+    history.fault(Kind::KillWorker, 0, 200, 200);
+    history.faults[0].due = ms(3000);
+    assert_eq!(history.broken(), NONE);
+}
+
+#[test]
+fn losing_data_excuses_no_overlap() {
+    let mut history = of(&[(Exclusive, 1, 0, 500), (Exclusive, 2, 300, 310)]);
+    history.exits[0].loss = Some(Loss::Gone);
+    history.fault(Kind::RestartEmpty, 9, 100, 600);
+    assert_eq!(history.broken(), [Rule::Overlap]);
+}
+
+#[test]
+fn only_the_stranded_seat_is_owed_no_progress() {
+    for (stranded, expected) in [(1, &NONE[..]), (0, &[Rule::NoProgress])] {
+        let mut history = History { seats: 2, ..History::default() };
+        history.fault(Kind::SplitGroup, 9, 0, 1000);
+        history.faults[0].stranded = Some(stranded);
+        for key in keys::hot() {
+            let body = history.body(Shared, 1, 1100, 1101);
+            history.entry(body).keys[0].0 = key;
+        }
+        assert_eq!(history.broken(), expected);
+    }
 }
 
 #[test]

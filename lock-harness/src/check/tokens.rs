@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::bodies::{Bodies, Hold};
-use super::{Rule, Violation};
+use super::violation::{Rule, Violation};
 use crate::history::Mode;
 
 pub(super) fn check(holds: &[Hold<'_>], violations: &mut Vec<Violation>) {

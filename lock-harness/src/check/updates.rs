@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 
 use super::bodies::Bodies;
-use super::{Rule, Violation};
+use super::violation::{Rule, Violation};
 use crate::history::Access;
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lock_core::{Lease, LockError, LockRequest, LossReason};
 
-use super::Context;
+use super::context::Context;
 use crate::clock::Time;
 use crate::history::{BodyId, Entry, Event, Exit, Loss, Mode, Request};
 

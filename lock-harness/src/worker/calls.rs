@@ -7,9 +7,10 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use super::body::Call;
-use super::{Context, HANDOFF_TTL, LONG_TTL, SHORT_TTL};
+use super::context::Context;
 use crate::history::Mode;
 use crate::keys::{self, TAGS};
+use crate::leases::{HANDOFF_TTL, LONG_TTL, SHORT_TTL};
 
 const COLD_KEYS: u64 = 2000;
 const BURST_KEYS: u64 = 500;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Context;
+use super::context::Context;
 use crate::clock::Time;
 use crate::history::{Event, Stall};
 

@@ -9,10 +9,11 @@ use fastrand::Rng;
 use tokio::task::JoinSet;
 
 use super::body::Call;
-use super::{Context, LONG_TTL, SHORT_TTL};
+use super::context::Context;
 use crate::clock::Time;
 use crate::history::Mode;
 use crate::keys::{self, TAGS};
+use crate::leases::{LONG_TTL, SHORT_TTL};
 
 const EVERY: Duration = Duration::from_millis(100);
 const AT_ONCE: u32 = 60;

@@ -1,0 +1,163 @@
+//! Starting a deployment, and finding its parts.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+use lock_testkit::{
+    PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisSentinel, RedisServer,
+};
+use redis::aio::MultiplexedConnection;
+
+use super::postgres_pair::PostgresPair;
+use super::store_clock::{StoreClock, on_clock};
+use crate::keys::TAGS;
+use crate::shape::Shape;
+
+pub(crate) enum Servers {
+    Standalone(Box<RedisServer>),
+    Pair(RedisReplicaPair),
+    Sentinel(RedisSentinel),
+    Cluster(RedisCluster),
+    Postgres(Rc<PostgresServer>),
+    PostgresPair(PostgresPair),
+}
+
+pub(crate) struct Deployment {
+    pub(crate) shape: Shape,
+    pub(crate) servers: Servers,
+    pub(crate) clock: StoreClock,
+    /// For each seat, its own link to each address of its URL: the server's name, or the sentinels.
+    /// A group's data nodes announce their addresses, so all clients share one link to each.
+    links: Vec<Vec<Proxy>>,
+}
+
+impl Servers {
+    async fn start(shape: Shape, clock: &StoreClock) -> Result<Self> {
+        let cluster = |replicas| on_clock!(RedisCluster::builder().replicas(replicas), clock);
+        let postgres = on_clock!(PostgresServer::builder(), clock);
+        Ok(match shape {
+            Shape::Standalone => {
+                Self::Standalone(on_clock!(RedisServer::builder(), clock).start().await?.into())
+            }
+            Shape::Pair => Self::Pair(on_clock!(RedisReplicaPair::builder(), clock).start().await?),
+            Shape::Sentinel => {
+                Self::Sentinel(on_clock!(RedisSentinel::builder(), clock).start().await?)
+            }
+            Shape::Cluster => Self::Cluster(cluster(1).start().await?),
+            Shape::LargeCluster => Self::Cluster(cluster(2).start().await?),
+            Shape::Postgres => Self::Postgres(postgres.start().await?.into()),
+            Shape::PostgresPair => Self::PostgresPair(PostgresPair::start(postgres).await?),
+        })
+    }
+
+    /// Where a seat's own links should lead at present.
+    pub(crate) fn entrances(&self) -> Vec<SocketAddr> {
+        match self {
+            Self::Standalone(server) => vec![server.address()],
+            Self::Pair(pair) => vec![pair.primary().address()],
+            Self::Sentinel(group) => group.sentinels().iter().map(RedisNode::address).collect(),
+            Self::Cluster(_) => Vec::new(),
+            Self::Postgres(server) => vec![server.address()],
+            Self::PostgresPair(pair) => vec![pair.primary().address()],
+        }
+    }
+}
+
+impl Deployment {
+    pub(crate) async fn start(shape: Shape, seats: u64) -> Result<Self> {
+        let clock = StoreClock::new()?;
+        let servers = Servers::start(shape, &clock).await?;
+        let links = |_| servers.entrances().into_iter().map(Proxy::start).collect();
+        let links = (0..seats).map(links).collect::<io::Result<_>>()?;
+        Ok(Self { shape, servers, clock, links })
+    }
+
+    pub(crate) fn seats(&self) -> u64 {
+        self.links.len() as u64
+    }
+
+    pub(crate) fn links(&self, seat: u64) -> &[Proxy] {
+        &self.links[seat as usize]
+    }
+
+    /// Without the test kit's options, which switch off the restart grace.
+    pub(crate) fn url(&self, seat: u64) -> String {
+        let addresses: Vec<_> = self.links(seat).iter().map(Proxy::address).collect();
+        let mut url = match &self.servers {
+            Servers::Standalone(_) | Servers::Pair(_) => format!("redis://{}", addresses[0]),
+            Servers::Sentinel(group) => {
+                let hosts: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
+                format!("redis+sentinel://{}/{}", hosts.join(","), group.name())
+            }
+            Servers::Cluster(cluster) => cluster.url(),
+            Servers::Postgres(server) => server.database().url_via(addresses[0]),
+            Servers::PostgresPair(pair) => pair.primary().database().url_via(addresses[0]),
+        };
+        url.truncate(url.find('?').unwrap_or(url.len()));
+        url
+    }
+
+    pub(crate) async fn version(&self) -> Result<String> {
+        if let Ok(server) = self.postgres() {
+            let client = server.database().connection().await?;
+            let version: String = client.query_one("SHOW server_version", &[]).await?.get(0);
+            return Ok(format!("PostgreSQL {version}"));
+        }
+        let info: redis::InfoDict =
+            redis::cmd("INFO").query_async(&mut self.connection(TAGS[0]).await?).await?;
+        let named = |name, field| Some(format!("{name} {}", info.get::<String>(field)?));
+        let version = named("Valkey", "valkey_version").or_else(|| named("Redis", "redis_version"));
+        version.context("INFO has no version")
+    }
+
+    /// The PostgreSQL server that takes writes.
+    pub(crate) fn postgres(&self) -> Result<Rc<PostgresServer>> {
+        match &self.servers {
+            Servers::Postgres(server) => Ok(Rc::clone(server)),
+            Servers::PostgresPair(pair) => Ok(pair.primary()),
+            _ => bail!("{} has no PostgreSQL server", self.shape),
+        }
+    }
+
+    /// The Redis primary that holds `tag`, where there are replicas.
+    pub(crate) async fn primary(&self, tag: &str) -> Result<Option<&RedisNode>> {
+        Ok(match &self.servers {
+            Servers::Pair(pair) => Some(pair.primary()),
+            Servers::Sentinel(group) => Some(group.primary().await?),
+            Servers::Cluster(cluster) => Some(cluster.primary_of(tag).await?),
+            _ => None,
+        })
+    }
+
+    /// The replicas of that primary.
+    pub(crate) async fn replicas(&self, tag: &str) -> Result<Vec<&RedisNode>> {
+        Ok(match &self.servers {
+            Servers::Pair(pair) => vec![pair.replica()],
+            Servers::Sentinel(group) => group.replicas().await?,
+            Servers::Cluster(cluster) => cluster.replicas_of(tag).await?,
+            _ => Vec::new(),
+        })
+    }
+
+    /// A plain connection to the Redis that holds `tag`.
+    pub(crate) async fn connection(&self, tag: &str) -> Result<MultiplexedConnection> {
+        if let Servers::Standalone(server) = &self.servers {
+            return Ok(server.connection().await?);
+        }
+        Ok(self.primary(tag).await?.context("there is no Redis server")?.connection().await?)
+    }
+
+    /// Waits for any failover, and until the replicas that are up follow their primary.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        match &self.servers {
+            Servers::Standalone(_) | Servers::Postgres(_) => {}
+            Servers::Pair(pair) => pair.settle().await?,
+            Servers::Sentinel(group) => group.settle().await?,
+            Servers::Cluster(cluster) => cluster.settle().await?,
+            Servers::PostgresPair(pair) => pair.standby().catch_up_with(&pair.primary()).await?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! The kinds of fault, and what each does to the store and to holders.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::shape::Shape;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
+pub(crate) enum Kind {
+    KillWorker,
+    FreezeWorker,
+    CutLink,
+    SilenceLink,
+    DelayLink,
+    DropReplies,
+    FlushScripts,
+    FlushAll,
+    RestartEmpty,
+    RestartStale,
+    StepClock,
+    KillReplica,
+    FreezeReplica,
+    StopSentinels,
+    CrashPrimary,
+    IsolatePrimary,
+    SplitGroup,
+    RequestFailover,
+    CrashAndPromote,
+    SplitAndPromote,
+    Reshard,
+    KillPostgres,
+}
+
+impl Kind {
+    pub(crate) fn suits(self, shape: Shape) -> bool {
+        match self {
+            Self::KillWorker | Self::FreezeWorker => true,
+            Self::CutLink | Self::SilenceLink | Self::DelayLink | Self::DropReplies => true,
+            Self::FlushScripts | Self::FlushAll | Self::RestartEmpty | Self::RestartStale => {
+                !shape.is_postgres()
+            }
+            Self::StepClock => cfg!(target_os = "linux"),
+            Self::KillReplica => shape.is_pair() || shape.is_group(),
+            Self::FreezeReplica => shape == Shape::Pair || shape.is_group(),
+            Self::StopSentinels => shape == Shape::Sentinel,
+            Self::CrashPrimary | Self::IsolatePrimary | Self::RequestFailover => shape.is_group(),
+            // It takes a replica for each side.
+            Self::SplitGroup => matches!(shape, Shape::Sentinel | Shape::LargeCluster),
+            Self::CrashAndPromote | Self::SplitAndPromote => shape.is_pair(),
+            Self::Reshard => shape.is_cluster(),
+            Self::KillPostgres => shape.is_postgres(),
+        }
+    }
+
+    /// Whether, on its own, it can make the store drop a lock that was confirmed.
+    pub(crate) fn loses_data(self, shape: Shape) -> bool {
+        match self {
+            Self::FlushAll | Self::RestartEmpty | Self::RestartStale | Self::StepClock => true,
+            // The old primary goes on confirming what its successor never sees.
+            Self::SplitGroup | Self::SplitAndPromote => true,
+            // Unlike a cluster, Sentinel does not stop the old primary first.
+            Self::RequestFailover => shape == Shape::Sentinel,
+            // A grant waits for a Redis replica, but not for an asynchronous standby.
+            Self::CrashAndPromote => shape.is_postgres(),
+            _ => false,
+        }
+    }
+
+    /// Whether it keeps a living holder from hearing what the store has.
+    pub(crate) fn cuts_off_holders(self) -> bool {
+        self.breaks_link()
+            || self.takes_primary_away()
+            || matches!(self, Self::FreezeWorker | Self::KillPostgres)
+    }
+
+    /// Whether a replica has to take over from a primary that cannot hand it anything more.
+    pub(crate) fn takes_primary_away(self) -> bool {
+        matches!(self, Self::CrashPrimary | Self::IsolatePrimary | Self::CrashAndPromote)
+    }
+
+    /// Whether it restarts the primary, or gives its keys to another node.
+    pub(crate) fn replaces_primary(self) -> bool {
+        self.takes_primary_away()
+            || matches!(self, Self::RestartEmpty | Self::RestartStale | Self::KillPostgres)
+            || matches!(self, Self::SplitGroup | Self::SplitAndPromote)
+            || matches!(self, Self::RequestFailover | Self::Reshard)
+    }
+
+    pub(crate) fn hits_worker(self) -> bool {
+        matches!(self, Self::KillWorker | Self::FreezeWorker)
+    }
+
+    pub(crate) fn hits_link(self) -> bool {
+        self.breaks_link() || self == Self::DelayLink
+    }
+
+    pub(crate) fn breaks_link(self) -> bool {
+        matches!(self, Self::CutLink | Self::SilenceLink | Self::DropReplies)
+    }
+
+    pub(crate) fn hits_replica(self) -> bool {
+        matches!(self, Self::KillReplica | Self::FreezeReplica)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

@@ -1,0 +1,48 @@
+//! The deployments that a run can start.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Shape {
+    /// One Redis server.
+    Standalone,
+    /// A Redis primary and a replica behind one name.
+    Pair,
+    /// A primary, two replicas and three sentinels.
+    Sentinel,
+    /// Three shards with one replica each.
+    Cluster,
+    /// Three shards with two replicas each.
+    LargeCluster,
+    /// One PostgreSQL server.
+    Postgres,
+    /// A PostgreSQL primary and an asynchronous standby behind one name.
+    PostgresPair,
+}
+
+impl Shape {
+    pub(crate) fn is_postgres(self) -> bool {
+        matches!(self, Self::Postgres | Self::PostgresPair)
+    }
+
+    pub(crate) fn is_pair(self) -> bool {
+        matches!(self, Self::Pair | Self::PostgresPair)
+    }
+
+    pub(crate) fn is_cluster(self) -> bool {
+        matches!(self, Self::Cluster | Self::LargeCluster)
+    }
+
+    /// Whether it fails over by itself, and tells clients where the primary is.
+    pub(crate) fn is_group(self) -> bool {
+        self == Self::Sentinel || self.is_cluster()
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
