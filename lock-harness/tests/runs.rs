@@ -1,6 +1,9 @@
-//! Short seeded runs against real servers: one on each deployment, and two that must fail.
+//! Short seeded runs against real servers: some on each deployment, and two that must fail.
 
 use std::process::Command;
+
+/// Leaves several deployments enough of two cores.
+const LIGHT: &str = "--pause 50ms --burst 1";
 
 struct Run {
     code: Option<i32>,
@@ -21,14 +24,22 @@ impl Run {
     }
 
     fn total(&self, name: &str) -> usize {
-        let mut totals = self.report.lines().filter_map(|line| line.split_once(": "));
-        totals.find(|&(label, _)| label == name).expect(name).1.parse().unwrap()
+        self.figures(name).iter().sum()
+    }
+
+    /// One for each deployment.
+    fn figures(&self, name: &str) -> Vec<usize> {
+        let lines =
+            self.report.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+        let figures: Vec<usize> = lines.map(|figure| figure.parse().unwrap()).collect();
+        assert!(!figures.is_empty(), "the report has no {name}");
+        figures
     }
 
     fn passes(self, faults: usize) -> Self {
         assert_eq!(self.code, Some(0));
         assert_eq!(self.total("faults"), faults);
-        assert!(self.total("guarded updates") > 0);
+        assert!(!self.figures("guarded updates").contains(&0));
         self
     }
 
@@ -59,6 +70,36 @@ fn a_cluster_keeps_its_promises() {
 #[test]
 fn postgres_keeps_its_promises() {
     Run::of("postgres --seed 1 --only kill-worker,cut-link,kill-postgres").passes(3);
+}
+
+#[test]
+fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {
+    let only = "flush-all,restart-stale,step-clock";
+    let run =
+        Run::of(&format!("standalone postgres --seed 1 --pairs {LIGHT} --only {only}")).passes(7);
+    assert_eq!(run.total("faults beside another"), 6);
+    assert!(!run.figures("leases lost").contains(&0));
+}
+
+/// In one run, since most of its time is spent waiting out a new primary's grace.
+#[test]
+fn a_promotion_admits_no_second_holder() {
+    let only = "crash-and-promote,split-and-promote,split-group";
+    let deployments = "pair postgres-pair sentinel large-cluster";
+    Run::of(&format!("{deployments} --seed 1 {LIGHT} --only {only}")).passes(6);
+}
+
+#[test]
+fn work_goes_on_without_a_replica_or_the_sentinels() {
+    let only = "kill-replica,freeze-replica,stop-sentinels";
+    Run::of(&format!("pair sentinel --seed 1 {LIGHT} --only {only}")).passes(5);
+}
+
+#[test]
+fn a_kind_that_suits_no_deployment_is_refused() {
+    let run = Run::of("standalone pair --only kill-worker,reshard");
+    assert_eq!(run.code, Some(2));
+    assert!(run.report.contains("reshard suits no deployment"));
 }
 
 #[test]
