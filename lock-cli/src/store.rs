@@ -1,8 +1,6 @@
 //! From a URL to a manager.
 
-use std::time::Duration;
-
-use lock_core::{BackendError, LockManager};
+use lock_core::{BackendError, LockBackend, LockManager};
 use lock_redis::RedisBackend;
 
 use crate::args::StoreArgs;
@@ -32,18 +30,15 @@ pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockMa
 }
 
 async fn redis(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<LockManager, Failure> {
-    let builder = || {
-        let mut builder = RedisBackend::builder(url);
-        if let Some(prefix) = prefix {
-            builder = builder.prefix(prefix);
-        }
-        match purpose {
-            Purpose::Locking => builder,
-            Purpose::Administration => builder.restart_grace(Duration::ZERO).allow_eviction(true),
-        }
+    let builder = || match prefix {
+        Some(prefix) => RedisBackend::builder(url).prefix(prefix),
+        None => RedisBackend::builder(url),
     };
-    builder().connect_lazy().map_err(misspelt)?;
-    Ok(LockManager::new(builder().connect().await.map_err(failed)?))
+    let unchecked = builder().connect_lazy().map_err(misspelt)?;
+    Ok(manager(match purpose {
+        Purpose::Locking => builder().connect().await.map_err(failed)?,
+        Purpose::Administration => unchecked,
+    }))
 }
 
 #[cfg(feature = "postgres")]
@@ -58,13 +53,24 @@ async fn postgres(
     }
     let builder =
         lock_postgres::PostgresBackend::builder(url).create_table(purpose == Purpose::Locking);
+    let builder = match purpose {
+        Purpose::Locking => builder,
+        Purpose::Administration => {
+            builder.restart_grace(std::time::Duration::ZERO).failover_grace(Default::default())
+        }
+    };
     builder.clone().connect_lazy().map_err(misspelt)?;
-    Ok(LockManager::new(builder.connect().await.map_err(failed)?))
+    Ok(manager(builder.connect().await.map_err(failed)?))
 }
 
 #[cfg(not(feature = "postgres"))]
 async fn postgres(_: &str, _: Option<&str>, _: Purpose) -> Result<LockManager, Failure> {
     Err(Failure::new(Status::Usage, "this lockctl was built without the `postgres` feature"))
+}
+
+/// Its errors name the key, which the user has just typed.
+fn manager(backend: impl LockBackend) -> LockManager {
+    LockManager::builder(backend).trace_keys(true).build()
 }
 
 fn misspelt(error: BackendError) -> Failure {

@@ -19,8 +19,10 @@ use crate::watchdog::{Leftover, Watchdog};
 pub(crate) struct Attempt<'a> {
     pub(crate) watchdog: &'a Watchdog,
     pub(crate) terms: &'a Terms,
-    /// The end of `wait`.
+    /// Until when it waits for a key that is taken.
     pub(crate) deadline: Tick,
+    /// The end of the whole call's `wait`, within which it sits out a store's grace.
+    pub(crate) wait_ends: Tick,
     /// A call nested in a holder goes on during shutdown, so that the holder can finish.
     pub(crate) nested: bool,
 }
@@ -178,7 +180,7 @@ impl<'a> Bid<'a> {
                     return Err(LockError::invalid(self.claim.key(), reason));
                 }
                 Ok(Acquisition::Busy) if sent >= self.attempt.deadline => {
-                    return Err(LockError::Busy { key: self.claim.key().to_owned() });
+                    return Err(LockError::busy(self.claim.key()));
                 }
                 Ok(Acquisition::Busy) => {
                     self.shed_token(&mut mailbox);
@@ -196,6 +198,19 @@ impl<'a> Bid<'a> {
                     place = Some(Place { ticket, sent });
                     let pause = if notified { timing::PLACE_REFRESH } else { pauses.next() };
                     (sent + pause).min(self.attempt.deadline)
+                }
+                Err(error) if error.retry_after().is_some() => {
+                    let reopens = now + error.retry_after().unwrap_or_default();
+                    give_up_on_store = if reopens <= self.attempt.wait_ends {
+                        Tick::NEVER
+                    } else {
+                        give_up_on_store.min(sent + store.timeout)
+                    };
+                    if reopens + store.patience / 4 >= give_up_on_store {
+                        return Err(self.failure(error));
+                    }
+                    place = None;
+                    reopens
                 }
                 Err(error) => {
                     give_up_on_store = give_up_on_store.min(sent + store.timeout);
@@ -235,7 +250,7 @@ impl<'a> Bid<'a> {
         tokio::select! {
             biased;
             () = watchdog.calls().closed(), if !nested => {
-                Err(LockError::ShuttingDown { key: self.claim.key().to_owned() })
+                Err(LockError::shutting_down(self.claim.key()))
             }
             notice = mailbox.next() => Ok(notice),
             () = watchdog.store().clock.sleep_until(until) => Ok(Notice::AskAgain),

@@ -94,7 +94,8 @@ impl Campaign {
 }
 
 async fn stand(request: LockRequest, announce: watch::Sender<Standing>, resign: Arc<Notify>) {
-    let over = || Standing::Over(LockError::ShuttingDown { key: request.keys[0].clone() });
+    let over =
+        || Standing::Over(request.terms.describe(LockError::shutting_down(&request.keys[0])));
     let mut pauses = Pauses::patient();
     let mut pause = Duration::ZERO;
     let end = loop {

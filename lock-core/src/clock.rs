@@ -7,7 +7,24 @@ use std::time::{Duration, Instant};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// Nanoseconds from a process-wide epoch. Signed, because a paused clock can be behind it.
+/// The clock that leases count on. It never steps, and unlike [`Instant`] it goes on while the
+/// machine is suspended. On Unix, all the processes of a machine read it alike.
+pub fn uptime() -> Duration {
+    #[cfg(unix)]
+    {
+        use nix::time::ClockId;
+
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let clock = ClockId::CLOCK_BOOTTIME;
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let clock = ClockId::CLOCK_MONOTONIC;
+        clock.now().expect("every Unix has this clock").into()
+    }
+    #[cfg(not(unix))]
+    EPOCH.elapsed()
+}
+
+/// Nanoseconds from a clock's epoch. Signed, because a paused clock can be behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tick(i64);
 
@@ -76,14 +93,15 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub(crate) fn now(self) -> Tick {
-        let epoch = *EPOCH;
-        let now = match self {
-            Self::Real => Instant::now(),
-            Self::Virtual => tokio::time::Instant::now().into_std(),
-        };
-        match now.checked_duration_since(epoch) {
-            Some(since) => Tick(nanos(since)),
-            None => Tick(-nanos(epoch - now)),
+        match self {
+            Self::Real => Tick(nanos(uptime())),
+            Self::Virtual => {
+                let (epoch, now) = (*EPOCH, tokio::time::Instant::now().into_std());
+                match now.checked_duration_since(epoch) {
+                    Some(since) => Tick(nanos(since)),
+                    None => Tick(-nanos(epoch - now)),
+                }
+            }
         }
     }
 

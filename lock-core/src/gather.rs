@@ -79,7 +79,7 @@ impl<'a> Gathering<'a> {
         watchdog.calls().enter();
         let admitted = Admitted(self.engine);
         if watchdog.calls().is_closed() && !self.nested {
-            return Err(LockError::ShuttingDown { key: key.to_owned() });
+            return Err(LockError::shutting_down(key));
         }
         Ok(admitted)
     }
@@ -184,6 +184,7 @@ impl<'a> Gathering<'a> {
             watchdog: &self.engine.watchdog,
             terms: self.terms,
             deadline,
+            wait_ends: self.deadline,
             nested: self.nested,
         };
         Bid::new(attempt, claimant)
@@ -198,7 +199,8 @@ impl<'a> Gathering<'a> {
                 tenancy
             }
             None => {
-                let hold = Hold::new(*self.terms, clock, grant, renew_at);
+                let hold =
+                    Hold::new(*self.terms, clock, self.engine.store().origin(), grant, renew_at);
                 Tenancy::new(Arc::clone(self.engine), hold)
             }
         }

@@ -69,7 +69,8 @@ impl<K> LockGuard<K> {
     /// failure is logged, and the watchdog keeps trying until the lease would have run out.
     ///
     /// # Errors
-    /// [`LockError::Lost`] if the lock was lost at any time while the guard lived.
+    /// [`LockError::Lost`] if the lock was lost at any time while the guard lived. A forced
+    /// release that the guard had not yet heard of took nothing away, and is no error.
     ///
     /// # Cancel safety
     /// If the future is dropped, the watchdog finishes the release.
@@ -88,10 +89,11 @@ impl<K: Send + 'static> LockGuard<K> {
     /// # Errors
     /// As for [`release`](Self::release).
     pub fn release_blocking(self) -> Result<(), LockError> {
-        let Some(engine) = self.tenancy.as_ref().map(|tenancy| Arc::clone(&tenancy.engine)) else {
-            return Ok(());
-        };
-        engine.block_on(self.release())?
+        let Some(tenancy) = &self.tenancy else { return Ok(()) };
+        if let Some(loss) = tenancy.hold.inherited() {
+            return Err(loss.into_error(true));
+        }
+        Arc::clone(&tenancy.engine).block_on(self.release())?
     }
 }
 

@@ -13,6 +13,7 @@ use crate::backend::Claimant;
 use crate::clock::{Clock, Tick};
 use crate::error::{LockError, LossReason};
 use crate::meters::Meters;
+use crate::process::Origin;
 use crate::sync::Mutex;
 use crate::terms::Terms;
 use crate::timing;
@@ -34,11 +35,19 @@ pub(crate) type Grants = SmallVec<[Grant; 1]>;
 pub(crate) struct Loss {
     pub(crate) claimant: Arc<Claimant>,
     pub(crate) reason: LossReason,
+    /// The holder was asked to stop, but nobody else can have had the key so far.
+    pub(crate) lease_unbroken: bool,
+    name: &'static str,
+    shows_key: bool,
 }
 
 impl Loss {
+    pub(crate) fn broken(self) -> Self {
+        Self { lease_unbroken: false, ..self }
+    }
+
     pub(crate) fn into_error(self, finished: bool) -> LockError {
-        LockError::Lost { key: self.claimant.key.to_string(), reason: self.reason, finished }
+        LockError::lost(&self.claimant.key, self.reason, finished).about(self.name, self.shows_key)
     }
 }
 
@@ -48,6 +57,7 @@ pub(crate) struct Hold {
     pub(crate) clock: Clock,
     /// Which part of the watchdog's schedule has it.
     pub(crate) shard: u8,
+    origin: Origin,
     state: Mutex<State>,
 }
 
@@ -56,6 +66,9 @@ struct State {
     grants: Grants,
     /// The earliest `valid_until` among the grants.
     valid_until: Tick,
+    /// While the store is in doubt, when the hold ends unless a new renewal is confirmed.
+    confirm_by: Tick,
+    /// `LONG_AGO` from a doubt until the round that answers it.
     renew_at: Tick,
     /// When the caller got the keys. `NEVER` while it is still gathering them.
     started: Tick,
@@ -66,6 +79,8 @@ struct State {
     /// The reason, and the index of the grant. Once set, it never changes.
     end: Option<(LossReason, u16)>,
     renewing: bool,
+    /// Counts doubts. A round that began before the latest does not answer it.
+    doubts: u8,
     /// Made when someone first waits for the end.
     ended: Option<Arc<Notify>>,
     tenants: u32,
@@ -83,8 +98,11 @@ pub(crate) struct Remains<T> {
 /// The keys to renew now.
 pub(crate) struct Round {
     pub(crate) grants: Grants,
-    /// The length to ask for. A fixed lease is only checked, by a renewal too short to extend it.
+    /// The length to ask for. For a fixed lease it is what is left, which puts back any time
+    /// that a step of the store's clock took away.
     pub(crate) ttl: Duration,
+    pub(crate) extends: bool,
+    doubts: u8,
 }
 
 /// Each thread has its own. Most holds end on the thread where they began, so threads seldom meet.
@@ -95,20 +113,34 @@ fn local_shard() -> u8 {
 }
 
 impl Hold {
-    pub(crate) fn new(terms: Terms, clock: Clock, grant: Grant, renew_at: Tick) -> Self {
+    pub(crate) fn new(
+        terms: Terms,
+        clock: Clock,
+        origin: &Origin,
+        grant: Grant,
+        renew_at: Tick,
+    ) -> Self {
         let state = State {
             valid_until: grant.valid_until,
             grants: SmallVec::from_buf([grant]),
+            confirm_by: Tick::NEVER,
             renew_at,
             started: Tick::NEVER,
             attended_until: Tick::NEVER,
             timer: Tick::NEVER,
             end: None,
             renewing: false,
+            doubts: 0,
             ended: None,
             tenants: 1,
         };
-        Self { terms, clock, shard: local_shard(), state: Mutex::new(state) }
+        Self {
+            terms,
+            clock,
+            shard: local_shard(),
+            origin: origin.clone(),
+            state: Mutex::new(state),
+        }
     }
 
     /// Keys must be added in ascending order.
@@ -126,12 +158,12 @@ impl Hold {
     /// Starts `min_hold`, `max_hold` and a fixed lease, unless the hold has ended.
     pub(crate) fn start(&self, now: Tick) -> Result<(), Loss> {
         let mut state = self.state.lock();
-        if state.end.is_some() || now >= state.valid_until {
+        if state.end.is_some() || now >= self.deadline(&state) {
             drop(state);
             return self.loss(now).map_or(Ok(()), Err);
         }
         state.started = now;
-        if !self.terms.renew {
+        if !self.terms.renew && state.renew_at != Tick::LONG_AGO {
             state.renew_at = Tick::NEVER;
         }
         Ok(())
@@ -141,6 +173,16 @@ impl Hold {
         let state = self.state.lock();
         let index = state.grants.binary_search_by(|grant| (*grant.claimant.key).cmp(key)).ok()?;
         Some(state.grants[index].fence)
+    }
+
+    /// The index of the first key that is `chosen`.
+    pub(crate) fn position(&self, chosen: &dyn Fn(&str) -> bool) -> Option<usize> {
+        self.state.lock().grants.iter().position(|grant| chosen(&grant.claimant.key))
+    }
+
+    /// The loss that a child of `fork` has in place of its parent's hold.
+    pub(crate) fn inherited(&self) -> Option<Loss> {
+        self.origin.is_inherited().then(|| self.loss(self.clock.now())).flatten()
     }
 
     /// The time until the hold ends, if nothing renews it.
@@ -154,12 +196,32 @@ impl Hold {
     pub(crate) fn loss(&self, now: Tick) -> Option<Loss> {
         let state = self.state.lock();
         if state.end.is_some() || now < self.deadline(&state) {
-            return state.loss();
+            return self.loss_in(&state, now);
         }
-        let overheld = self.deadline(&state) < state.valid_until;
+        let reason = if self.origin.is_inherited() {
+            LossReason::Forked
+        } else if self.deadline(&state) < state.trusted_until() {
+            LossReason::MaxHold
+        } else {
+            LossReason::Expired
+        };
         drop(state);
-        self.lose(if overheld { LossReason::MaxHold } else { LossReason::Expired }, 0);
-        self.state.lock().loss()
+        self.lose(reason, 0);
+        self.loss_in(&self.state.lock(), now)
+    }
+
+    /// A loss of `claimant`'s key, after which another may have held it.
+    pub(crate) fn loss_of(&self, claimant: &Arc<Claimant>, reason: LossReason) -> Loss {
+        let Terms { name, shows_key, .. } = self.terms;
+        Loss { claimant: Arc::clone(claimant), reason, lease_unbroken: false, name, shows_key }
+    }
+
+    fn loss_in(&self, state: &State, now: Tick) -> Option<Loss> {
+        let (reason, index) = state.end?;
+        Some(Loss {
+            lease_unbroken: reason == LossReason::Revoked && now < state.trusted_until(),
+            ..self.loss_of(&state.grants[usize::from(index)].claimant, reason)
+        })
     }
 
     pub(crate) fn lose(&self, reason: LossReason, index: usize) {
@@ -207,7 +269,7 @@ impl Hold {
             self.loss(now);
             state = self.state.lock();
         }
-        let loss = state.loss();
+        let loss = self.loss_in(&state, now);
         state.tenants -= 1;
         if state.tenants > 0 {
             return None;
@@ -235,9 +297,13 @@ impl Hold {
         (std::mem::replace(&mut state.timer, next), next)
     }
 
-    /// Makes a renewal due, after any that is under way.
-    pub(crate) fn doubt(&self) {
-        self.state.lock().renew_at = Tick::LONG_AGO;
+    /// Makes a renewal due, even if one is under way, since that one may hang or be pausing. The
+    /// hold ends at `confirm_by` without it.
+    pub(crate) fn doubt(&self, confirm_by: Tick) {
+        let mut state = self.state.lock();
+        (state.renew_at, state.renewing) = (Tick::LONG_AGO, false);
+        state.doubts = state.doubts.wrapping_add(1);
+        state.confirm_by = state.confirm_by.min(confirm_by);
     }
 
     /// Starts a round of renewal, if one is due.
@@ -252,12 +318,12 @@ impl Hold {
         }
         state.renewing = true;
         state.renew_at = Tick::NEVER;
-        Some(self.round_of(&state))
+        Some(self.round_of(&state, now))
     }
 
     /// A round outside the watchdog's schedule.
     pub(crate) fn extra_round(&self) -> Round {
-        self.round_of(&self.state.lock())
+        self.round_of(&self.state.lock(), self.clock.now())
     }
 
     /// Records renewals of the first keys, each confirmed until the given time. They come too
@@ -273,20 +339,28 @@ impl Hold {
         state.valid_until = state.grants.iter().map(|grant| grant.valid_until).min().unwrap_or(now);
     }
 
+    /// Whether a doubt has put another round in this one's place.
+    pub(crate) fn has_superseded(&self, round: &Round) -> bool {
+        self.state.lock().doubts != round.doubts
+    }
+
     /// Ends the round that `begin_round` started. `sent` is its earliest confirmed request.
-    pub(crate) fn end_round(&self, sent: Tick) {
+    pub(crate) fn end_round(&self, round: &Round, sent: Tick) {
         let mut state = self.state.lock();
-        state.renewing = false;
+        if state.doubts != round.doubts || state.end.is_some() {
+            return;
+        }
+        (state.renewing, state.confirm_by) = (false, Tick::NEVER);
         if !self.is_fixed(&state) {
             state.renew_at =
                 state.renew_at.min(timing::renew_at(sent, self.terms.ttl.get(), self.clock));
         }
     }
 
-    fn round_of(&self, state: &State) -> Round {
-        let ttl =
-            if self.is_fixed(state) { Duration::from_millis(1) } else { self.terms.ttl.get() };
-        Round { grants: state.grants.clone(), ttl }
+    fn round_of(&self, state: &State, now: Tick) -> Round {
+        let (whole, extends) = (self.terms.ttl.get(), !self.is_fixed(state));
+        let ttl = if extends { whole } else { (state.valid_until - now) + timing::margin(whole) };
+        Round { grants: state.grants.clone(), ttl, extends, doubts: state.doubts }
     }
 
     /// A fixed lease is still renewed while its call waits for further keys.
@@ -295,7 +369,10 @@ impl Hold {
     }
 
     fn deadline(&self, state: &State) -> Tick {
-        state.valid_until.min(state.started + self.terms.max_hold.get())
+        if self.origin.is_inherited() {
+            return Tick::LONG_AGO;
+        }
+        state.trusted_until().min(state.started + self.terms.max_hold.get())
     }
 }
 
@@ -308,8 +385,7 @@ fn announce_end(mut state: MutexGuard<'_, State>) {
 }
 
 impl State {
-    fn loss(&self) -> Option<Loss> {
-        let (reason, index) = self.end?;
-        Some(Loss { claimant: Arc::clone(&self.grants[usize::from(index)].claimant), reason })
+    fn trusted_until(&self) -> Tick {
+        self.valid_until.min(self.confirm_by)
     }
 }

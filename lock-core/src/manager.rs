@@ -5,12 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::backend::{LockBackend, LockInfo, NO_INSPECTION, Revocation};
+use crate::backend::{BackendError, LockBackend, LockInfo, NO_INSPECTION, Revocation};
 use crate::campaign::Campaign;
 use crate::engine::{Engine, Settings};
-use crate::error::LockError;
+use crate::error::{LockError, UNNAMED};
 use crate::lease::ManyKeys;
 use crate::reentry;
 use crate::request::{Keys, LockRequest};
@@ -20,7 +21,8 @@ use crate::watchdog::Watchdog;
 
 /// Takes locks in one backend. Clones are cheap and share one watchdog.
 ///
-/// A manager needs no runtime to be made, and serves any number of them.
+/// A manager needs no runtime to be made, and serves any number of them. Once it has been asked
+/// for a lock it belongs to its process, and a child of `fork` must make its own.
 #[derive(Clone)]
 pub struct LockManager {
     engine: Arc<Engine>,
@@ -97,6 +99,10 @@ impl LockManager {
     /// # Cancel safety
     /// Once polled, the manager stays shut. Put a timeout around it to bound the wait.
     pub async fn shutdown(&self) {
+        // The calls that it counts are the parent process's, and would never end here.
+        if self.engine.store().check_process().is_err() {
+            return;
+        }
         let calls = self.engine.watchdog.calls();
         calls.close();
         calls.drained_to(reentry::enclosing_holds(&self.engine).unwrap_or(0)).await;
@@ -110,11 +116,7 @@ impl LockManager {
     /// # Cancel safety
     /// It changes nothing.
     pub async fn inspect(&self, key: &str) -> Result<LockInfo, LockError> {
-        check_key(key)?;
-        let store = self.inspectable(key)?;
-        within(store.timeout, store.backend.inspect(key))
-            .await
-            .map_err(|error| LockError::backend(key, error))
+        self.administer(key, |backend| backend.inspect(key)).await
     }
 
     /// Every key in use that starts with `prefix`, in order. It is not one snapshot: the store
@@ -164,11 +166,18 @@ impl LockManager {
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, LockError> {
-        check_key(key)?;
-        let store = self.inspectable(key)?;
-        within(store.timeout, store.backend.revoke(key, how))
-            .await
-            .map_err(|error| LockError::backend(key, error))
+        self.administer(key, |backend| backend.revoke(key, how)).await
+    }
+
+    async fn administer<'a, T>(
+        &'a self,
+        key: &str,
+        call: impl FnOnce(&'a dyn LockBackend) -> BoxFuture<'a, Result<T, BackendError>>,
+    ) -> Result<T, LockError> {
+        let describe = |error: LockError| error.about(UNNAMED, self.engine.settings.trace_keys);
+        let store = check_key(key).and_then(|()| self.inspectable(key)).map_err(describe)?;
+        let answer = within(store.timeout, call(&*store.backend)).await;
+        answer.map_err(|error| describe(LockError::backend(key, error)))
     }
 
     fn inspectable(&self, key: &str) -> Result<&Store, LockError> {
@@ -201,7 +210,7 @@ impl LockManagerBuilder {
         self
     }
 
-    /// Whether spans carry the rendered key. Off unless set, because keys often hold secrets.
+    /// Whether spans and errors show the rendered key. Off unless set, because keys often hold secrets.
     pub fn trace_keys(mut self, trace_keys: bool) -> Self {
         self.settings.trace_keys = trace_keys;
         self

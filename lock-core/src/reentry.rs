@@ -12,6 +12,7 @@ use tokio::task;
 use crate::backend::Mode;
 use crate::engine::Engine;
 use crate::error::LockError;
+use crate::in_body;
 use crate::tenancy::Tenancy;
 use crate::turnstile::{Pass, Turnstile};
 
@@ -110,9 +111,10 @@ impl Frame {
             }
         }
 
+        let locked = self.own.is_some() || self.nesting.is_some();
         CHAIN.with_borrow_mut(|chain| chain.push((task::try_id(), std::mem::take(self))));
         let _restore = Restore(self);
-        poll()
+        if locked { in_body::as_body(poll) } else { poll() }
     }
 
     fn belongs_to(&self, engine: &Arc<Engine>) -> bool {
@@ -133,7 +135,7 @@ impl Frame {
         let (tenancy, above) = self.holder_of(key)?;
         let held = tenancy.hold.terms.mode;
         if wanted == Mode::Observer || (held != Mode::Exclusive && held != wanted) {
-            return Some(Err(LockError::Deadlock { key: key.to_owned(), held, wanted }));
+            return Some(Err(LockError::deadlock(key, held, wanted)));
         }
         let (tenancy, above) = (tenancy.share(), above.cloned());
         let turnstiles = &mut self.nesting.get_or_insert_default().turnstiles;

@@ -30,7 +30,7 @@ pub struct LockRequest<K = OneKey> {
     pub(crate) engine: Arc<Engine>,
     /// Sorted and distinct.
     pub(crate) keys: Keys,
-    terms: Terms,
+    pub(crate) terms: Terms,
     wait: Option<Duration>,
     on_lost: OnLost,
     function: &'static str,
@@ -41,7 +41,7 @@ pub struct LockRequest<K = OneKey> {
 impl<K> LockRequest<K> {
     pub(crate) fn new(engine: Arc<Engine>, keys: Keys) -> Self {
         Self {
-            terms: Terms::new(engine.settings.ttl),
+            terms: Terms::new(engine.settings.ttl, engine.settings.trace_keys),
             engine,
             keys,
             wait: None,
@@ -107,7 +107,7 @@ impl<K> LockRequest<K> {
         self
     }
 
-    /// Stands for the key in spans, logs and metrics. The attribute gives its key's template.
+    /// Stands for the key in errors, spans, logs and metrics. The attribute gives its key's template.
     pub fn name(mut self, name: &'static str) -> Self {
         self.terms.name = name;
         self
@@ -194,10 +194,11 @@ impl<K> LockRequest<K> {
     pub async fn wait_free(mut self) -> Result<(), LockError> {
         self.terms = Terms { mode: Mode::Observer, min_hold: Duration::ZERO.into(), ..self.terms };
         self.check()?;
+        let describe = |error| self.terms.describe(error);
         for key in &self.keys {
-            reentry::reenter(&self.engine, key, Mode::Observer)?;
+            reentry::reenter(&self.engine, key, Mode::Observer).map_err(describe)?;
         }
-        self.gathering(self.engine.store().now()).observe(&self.keys).await
+        self.gathering(self.engine.store().now()).observe(&self.keys).await.map_err(describe)
     }
 
     #[doc(hidden)]
@@ -245,7 +246,7 @@ impl<K> LockRequest<K> {
             Ok(fence) => span.granted(single.then_some(*fence)),
             Err(error) => span.finish(error.outcome()),
         }
-        Ok((fence?, span))
+        Ok((fence.map_err(|error| self.terms.describe(error))?, span))
     }
 
     fn gathering(&self, began: Tick) -> Gathering<'_> {
@@ -286,7 +287,7 @@ async fn reenter(
             // Unconstrained, or a spent task budget would look like a taken turn.
             () = tokio::task::coop::unconstrained(reentry.take_turn()) => {}
             () = call.engine.store().clock.sleep_until(call.deadline) => {
-                return Err(LockError::Busy { key: reentry.key().to_owned() });
+                return Err(LockError::busy(reentry.key()));
             }
         }
         fence = reentry.fence();
@@ -301,7 +302,9 @@ impl<K: Send + Sync + 'static> LockRequest<K> {
     /// # Errors
     /// As for [`acquire`](Self::acquire).
     pub fn acquire_blocking(self) -> Result<LockGuard<K>, LockError> {
-        Arc::clone(&self.engine).block_on(self.acquire())?
+        let (engine, terms) = (Arc::clone(&self.engine), self.terms);
+        let acquired = engine.block_on(self.acquire()).map_err(LockError::from);
+        acquired.flatten().map_err(|error| terms.describe(error))
     }
 }
 

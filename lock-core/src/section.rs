@@ -76,7 +76,9 @@ impl<K> Section<K> {
         body: Pin<&mut Option<F>>,
     ) -> Result<F::Output, LockError> {
         match self.run_to_end(body).await? {
-            (_, Some(loss)) if self.on_lost == OnLost::Cancel => Err(loss.into_error(true)),
+            (_, Some(loss)) if self.on_lost == OnLost::Cancel && !loss.lease_unbroken => {
+                Err(loss.into_error(true))
+            }
             (value, _) => Ok(value),
         }
     }
@@ -88,15 +90,17 @@ impl<K> Section<K> {
         let polled = self.supervise(body.as_mut()).await;
         body.set(None);
 
-        let mut loss = None;
+        let mut loss: Option<Loss> = None;
         let mut finished_at = None;
         for tenancy in self.frame.tenancies_mut() {
             let now = *finished_at.get_or_insert_with(|| tenancy.hold.clock.now());
-            loss = loss.or(tenancy.release(now).await);
+            let losses = [loss, tenancy.release(now).await].into_iter().flatten();
+            loss = losses.min_by_key(|loss| loss.lease_unbroken);
         }
         // Frees the turns of a nested call.
         self.frame = Frame::default();
-        self.span.finish(if polled.is_err() || loss.is_some() { "lost" } else { "ok" });
+        let lost = polled.is_err() || loss.as_ref().is_some_and(|loss| !loss.lease_unbroken);
+        self.span.finish(if lost { "lost" } else { "ok" });
         polled.map(|value| (value, loss)).map_err(|loss| loss.into_error(false))
     }
 

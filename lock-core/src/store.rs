@@ -1,7 +1,7 @@
 //! The backend, with a deadline on every call.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -13,6 +13,10 @@ use crate::backend::{
     Renewal,
 };
 use crate::clock::{Clock, Tick};
+use crate::process::Origin;
+
+const INHERITED: &str = "this lock manager was in use before a fork, and its watchdog stayed with \
+                         the parent: make the backend and the manager after forking";
 
 pub(crate) struct Store {
     pub(crate) backend: Box<dyn LockBackend>,
@@ -23,6 +27,8 @@ pub(crate) struct Store {
     pub(crate) timeout: Duration,
     /// How long one attempt may take: half of `timeout`, which leaves room for a new connection.
     pub(crate) patience: Duration,
+    /// The process that first asked for a lock.
+    origin: OnceLock<Origin>,
 }
 
 impl Store {
@@ -35,6 +41,7 @@ impl Store {
             capabilities,
             timeout,
             patience: timeout / 2,
+            origin: OnceLock::new(),
         }
     }
 
@@ -42,11 +49,25 @@ impl Store {
         self.clock.now()
     }
 
+    /// Ties the store to this process, unless it is tied to another already.
+    pub(crate) fn origin(&self) -> &Origin {
+        self.origin.get_or_init(Origin::default)
+    }
+
+    /// A child of `fork` could renew nothing, and its releases would end its parent's locks.
+    pub(crate) fn check_process(&self) -> Result<(), BackendError> {
+        match self.origin.get() {
+            Some(origin) if origin.is_inherited() => Err(BackendError::refused(INHERITED)),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn claim(&self, claimant: Arc<Claimant>, ttl: Duration) -> Claim {
         Claim { claimant, ttl, min_hold: Duration::ZERO, place: None, patience: self.patience }
     }
 
     pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        self.check_process()?;
         within(claim.patience, self.backend.acquire(claim)).await
     }
 
@@ -55,6 +76,7 @@ impl Store {
     }
 
     pub(crate) async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        self.check_process()?;
         within(claim.patience, self.backend.release(claim)).await
     }
 }

@@ -47,31 +47,31 @@ impl Tenancy {
         let Some(mut departure) = self.depart(now) else {
             return self.hold.loss(now);
         };
-        if departure.loss.as_ref().is_some_and(|loss| loss.reason == LossReason::Expired) {
+        let reason = departure.loss.as_ref().map(|loss| loss.reason);
+        if matches!(reason, Some(LossReason::Expired | LossReason::Forked)) {
             // The store is probably out of reach, and the caller should hear of the loss now.
             return departure.loss.take();
         }
 
         let store = self.engine.store();
+        // `Revoked` is no loss: the store kept the key for this holder until now.
+        let is_missing = |answer: &Option<Release>| *answer == Some(Release::NotHeld);
         let missing = match departure.leftovers.as_mut_slice() {
-            [only] => {
-                as_loss(only.release(store, now, store.patience).await).map(|reason| (0, reason))
-            }
+            [only] => is_missing(&only.release(store, now, store.patience).await).then_some(0),
             many => {
                 let releases =
                     many.iter_mut().map(|leftover| leftover.release(store, now, store.patience));
-                let answers = Box::pin(join_all(releases)).await;
-                answers
-                    .into_iter()
-                    .enumerate()
-                    .find_map(|(index, answer)| Some((index, as_loss(answer)?)))
+                Box::pin(join_all(releases)).await.iter().position(is_missing)
             }
         };
-        departure.loss.take().or_else(|| {
-            let (index, reason) = missing.filter(|_| store.now() < departure.valid_until)?;
-            self.hold.report(reason);
-            Some(Loss { claimant: Arc::clone(departure.leftovers[index].claimant()), reason })
-        })
+        match (departure.loss.take(), missing.filter(|_| store.now() < departure.valid_until)) {
+            (Some(loss), Some(_)) => Some(loss.broken()),
+            (None, Some(index)) => {
+                self.hold.report(LossReason::Gone);
+                Some(self.hold.loss_of(departure.leftovers[index].claimant(), LossReason::Gone))
+            }
+            (loss, None) => loss,
+        }
     }
 
     fn depart(&self, now: Tick) -> Option<Departure<'_>> {
@@ -86,19 +86,14 @@ impl Tenancy {
                     grant.stray,
                 )
             })?;
-        watchdog.unwatch(&self.hold, timer);
+        // After a fork, the schedule's mutex may belong to a thread that is not there.
+        if watchdog.store().check_process().is_ok() {
+            watchdog.unwatch(&self.hold, timer);
+        }
         if let Some(started) = started {
             Meters::of(terms.name).released(now - started);
         }
         Some(Departure { watchdog, leftovers: keys, valid_until, loss })
-    }
-}
-
-fn as_loss(answer: Option<Release>) -> Option<LossReason> {
-    match answer? {
-        Release::Released => None,
-        Release::NotHeld => Some(LossReason::Gone),
-        Release::Revoked => Some(LossReason::Revoked),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::backend::{Capabilities, Mode};
 use crate::clock::Length;
-use crate::error::LockError;
+use crate::error::{LockError, UNNAMED};
 
 pub(crate) const MAX_KEYS: usize = 1000;
 const MAX_KEY_BYTES: usize = 2048;
@@ -18,6 +18,8 @@ const MAX_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 pub(crate) struct Terms {
     /// Stands for the key in logs and metrics, since keys are many and may hold secrets.
     pub(crate) name: &'static str,
+    /// Whether errors show the key all the same.
+    pub(crate) shows_key: bool,
     pub(crate) mode: Mode,
     pub(crate) ttl: Length,
     pub(crate) renew: bool,
@@ -26,9 +28,10 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    pub(crate) fn new(ttl: Duration) -> Self {
+    pub(crate) fn new(ttl: Duration, shows_key: bool) -> Self {
         Self {
-            name: "unnamed",
+            name: UNNAMED,
+            shows_key,
             mode: Mode::Exclusive,
             ttl: ttl.into(),
             renew: true,
@@ -37,13 +40,18 @@ impl Terms {
         }
     }
 
+    /// Finishes an error for the caller who asked on these terms.
+    pub(crate) fn describe(&self, error: LockError) -> LockError {
+        error.about(self.name, self.shows_key)
+    }
+
     pub(crate) fn check(
         &self,
         keys: &[String],
         label: Option<&str>,
         backend: &Capabilities,
     ) -> Result<(), LockError> {
-        keys.iter().try_for_each(|key| check_key(key))?;
+        keys.iter().try_for_each(|key| check_key(key)).map_err(|error| self.describe(error))?;
         let lacks = |feature: &str| format!("this backend does not support {feature}");
         let reason = match self.mode {
             _ if keys.len() > MAX_KEYS => format!("one call takes at most {MAX_KEYS} keys"),
@@ -66,7 +74,7 @@ impl Terms {
             _ if !self.min_hold.get().is_zero() && !backend.min_hold => lacks("min_hold"),
             _ => return Ok(()),
         };
-        Err(LockError::invalid(keys.first().map_or("", String::as_str), reason))
+        Err(self.describe(LockError::invalid(keys.first().map_or("", String::as_str), reason)))
     }
 }
 

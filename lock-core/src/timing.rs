@@ -36,10 +36,22 @@ pub(crate) const CLEAN_UP_AFTER_FAILURE: Duration = Duration::from_millis(250);
 /// How long an exiting thread waits for the releases of guards that it dropped.
 pub(crate) const FLUSH_AT_EXIT: Duration = Duration::from_secs(1);
 
-/// Until when a lease may be trusted. The margin is 1% for clock drift, and up to 100 ms in
-/// which to wake and drop the body before the store lets anyone else in.
+/// The watchdog's longest sleep while it has work ahead. Timers stand still while a machine is
+/// suspended, so this is how soon after a wake-up the holders are told.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// The least time in which to confirm a grant that crossed with bad news from the store.
+pub(crate) const CONFIRM_CROSSED: Duration = Duration::from_millis(500);
+
+/// Until when a lease may be trusted.
 pub(crate) fn valid_until(sent: Tick, lease: Duration) -> Tick {
-    sent + (lease - lease / 100 - (lease / 10).min(Duration::from_millis(100)))
+    sent + (lease - margin(lease))
+}
+
+/// How long before the store's a lease ends: 1% for clock drift, and up to 100 ms in which to
+/// wake and drop the body before the store lets anyone else in.
+pub(crate) fn margin(lease: Duration) -> Duration {
+    lease / 100 + (lease / 10).min(Duration::from_millis(100))
 }
 
 /// A third of the way through the lease, moved back to a grid so that neighbours share a batch.
@@ -99,16 +111,14 @@ impl Pauses {
 
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng};
-
     use super::*;
 
     #[test]
     fn every_ttl_is_renewed_well_inside_a_validity_that_ends_before_the_stores() {
-        let mut random = StdRng::seed_from_u64(1);
+        let mut random = fastrand::Rng::with_seed(1);
         let sent = Clock::Real.now();
         for _ in 0..10_000 {
-            let ttl = Duration::from_secs_f64(0.05 * 2_f64.powf(random.random_range(0.0..25.6)));
+            let ttl = Duration::from_secs_f64(0.05 * 2_f64.powf(random.f64() * 25.6));
             assert!(renew_at(sent, ttl, Clock::Real) >= sent + ttl / 5, "{ttl:?}");
             assert!(renew_at(sent, ttl, Clock::Real) + ttl / 2 < valid_until(sent, ttl), "{ttl:?}");
             assert!(valid_until(sent, ttl) + ttl / 100 < sent + ttl, "{ttl:?}");

@@ -13,13 +13,15 @@ use tokio_postgres::types::Type;
 
 use crate::batch::{Batches, random_id};
 use crate::builder::PostgresBackendBuilder;
+use crate::database::Database;
 use crate::desk::{Desk, Reach};
 use crate::error;
 use crate::general::{Errand, Load};
-use crate::link::{Database, Link, USUAL_PATIENCE};
+use crate::link::{Link, USUAL_PATIENCE};
 use crate::plain;
 use crate::record::Record;
 use crate::table::LeaseTable;
+use crate::verdict::Judge;
 
 /// The manager's own limit. A key too long for the index would fail its whole batch.
 const LONGEST_KEY: usize = 2048;
@@ -33,7 +35,6 @@ pub struct PostgresBackend(Arc<Shared>);
 struct Shared {
     database: Arc<Database>,
     lanes: PerRuntime<Lane>,
-    notices: Notices,
     id: i64,
     swept: Mutex<Option<Instant>>,
 }
@@ -41,6 +42,7 @@ struct Shared {
 /// What one runtime reaches the server through.
 struct Lane {
     link: Link,
+    judge: Judge,
     acquires: Batches<plain::Acquire>,
     renewals: Batches<plain::Renew>,
     releases: Batches<plain::Release>,
@@ -73,25 +75,32 @@ impl PostgresBackend {
         Self(Arc::new(Shared {
             database: Arc::new(database),
             lanes: PerRuntime::default(),
-            notices: Notices::new(),
             id: random_id(),
             swept: Mutex::default(),
         }))
     }
 
-    pub(crate) fn link(&self) -> Link {
+    pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
+        drop(self.link().connection().await?);
+        self.lane().judge.await_opening().await;
+        Ok(())
+    }
+
+    fn link(&self) -> Link {
         self.lane().link.clone()
     }
 
     fn lane(&self) -> Arc<Lane> {
-        let Shared { database, lanes, notices, id, .. } = &*self.0;
+        let Shared { database, lanes, id, .. } = &*self.0;
         lanes.get(|| {
             let link = Link::new(Arc::clone(database));
             Lane {
+                judge: Judge::new(&link),
                 acquires: Batches::spawn(&link),
                 renewals: Batches::spawn(&link),
                 releases: Batches::spawn(&link),
-                desk: Arc::new(Desk::new(&link, *id, notices.clone())),
+                // Children of a fork share `id`, and must not take each other's waiters for their own.
+                desk: Arc::new(Desk::new(&link, *id ^ i64::from(std::process::id()))),
                 link,
             }
         })
@@ -120,25 +129,31 @@ impl LockBackend for PostgresBackend {
         if key.len() > LONGEST_KEY {
             return Err(BackendError::refused(format!("a key has at most {LONGEST_KEY} bytes")));
         }
-        let answer = if claim.mode() != Mode::Observer
-            && !lane.desk.is_keeping(key)
-            && let Some(fence) = lane.acquires.call(plain::Acquire(claim.clone())).await?
-        {
-            Acquisition::Granted { fence }
-        } else {
+        let acquire = async {
+            if claim.mode() != Mode::Observer
+                && !lane.desk.is_keeping(key)
+                && let Some(fence) = lane.acquires.call(plain::Acquire(claim.clone())).await?
+            {
+                return Ok(Acquisition::Granted { fence });
+            }
             let patience = claim.patience();
-            lane.desk.submit(key, patience, Reach::MayEvict, move |row| row.acquire(&own)).await?
+            lane.desk.submit(key, patience, Reach::MayEvict, move |row| row.acquire(&own)).await
         };
+        let answer = lane.judge.granting(acquire).await?;
         self.sweep_if_due();
         Ok(answer)
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
         let (lane, key, own) = (self.lane(), claim.key(), claim.clone());
-        if lane.renewals.call(plain::Renew(claim.clone())).await? {
-            return Ok(Renewal::Renewed);
-        }
-        lane.desk.submit(key, claim.patience(), Reach::OwnLease, move |row| row.renew(&own)).await
+        let renew = async {
+            if lane.renewals.call(plain::Renew(claim.clone())).await? {
+                return Ok(Renewal::Renewed);
+            }
+            let patience = claim.patience();
+            lane.desk.submit(key, patience, Reach::OwnLease, move |row| row.renew(&own)).await
+        };
+        lane.judge.holding(renew).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
@@ -153,11 +168,17 @@ impl LockBackend for PostgresBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::FULL
+        let mut capabilities = Capabilities::FULL;
+        capabilities.patrol = true;
+        capabilities
+    }
+
+    async fn patrol(&self) {
+        self.lane().judge.patrol().await;
     }
 
     fn notices(&self) -> Option<Notices> {
-        Some(self.0.notices.clone())
+        Some(self.0.database.notices.clone())
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {

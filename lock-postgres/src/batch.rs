@@ -8,7 +8,8 @@ use lock_core::backend::{BatchLimits, Batcher, OwnerToken};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
 
-use crate::link::{Link, Parameter, USUAL_PATIENCE};
+use crate::link::{Link, USUAL_PATIENCE};
+use crate::session::Parameter;
 
 /// One batch can run while another waits for the disk.
 const LIMITS: BatchLimits = BatchLimits { size: 128, in_flight: 2 };
@@ -22,7 +23,7 @@ pub(crate) type Argument<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
 pub(crate) trait Batched: Send + Sync + Sized + 'static {
     type Answer: Clone + Send + 'static;
 
-    /// The keys are `$1`.
+    /// The keys are `$1`. One that a lease may rest on also selects `{marker}`.
     const SQL: &'static str;
 
     fn key(&self) -> &str;

@@ -1,12 +1,13 @@
 //! The options of a backend.
 
 use std::fmt;
+use std::time::Duration;
 
 use lock_core::BackendError;
 
 use crate::backend::PostgresBackend;
 use crate::connector::{Connector, Security};
-use crate::link::Database;
+use crate::database::Database;
 use crate::table::LeaseTable;
 use crate::url::{self, Target};
 
@@ -32,11 +33,22 @@ impl PostgresBackendBuilder {
     }
 
     /// Keeps the locks in `table`, in place of `public.lock_leases` or the one that the URL names.
-    pub fn table(mut self, table: LeaseTable) -> Self {
-        if let Ok(target) = &mut self.target {
-            target.table = table;
-        }
-        self
+    pub fn table(self, table: LeaseTable) -> Self {
+        self.with(|target| target.table = table)
+    }
+
+    /// How long a server grants nothing after its first use, a restart, the loss of its table or a
+    /// step of its clock, so that holders whose locks it lacks can find out and stop. 2 s unless
+    /// set; zero suits test servers.
+    pub fn restart_grace(self, grace: Duration) -> Self {
+        self.with(|target| target.graces.restart = grace)
+    }
+
+    /// How long a promoted standby grants nothing, so that clients can leave the old primary.
+    /// Unless set, it is five restart graces. Behind a DNS name, make it 6 s more than the longest
+    /// time for which clients cache that name.
+    pub fn failover_grace(self, grace: Duration) -> Self {
+        self.with(|target| target.graces.failover = Some(grace))
     }
 
     /// Whether a missing table is created, as it is by default, or is an error.
@@ -61,7 +73,7 @@ impl PostgresBackendBuilder {
         self
     }
 
-    /// Connects, and creates the table if it is missing.
+    /// Connects, creates the table if it is missing, and waits out the grace of a new server.
     ///
     /// # Errors
     /// An option is invalid; the server cannot be reached, refuses the login or is read-only; or
@@ -71,7 +83,7 @@ impl PostgresBackendBuilder {
     /// Safe: the table is created in one transaction.
     pub async fn connect(self) -> Result<PostgresBackend, BackendError> {
         let backend = self.connect_lazy()?;
-        drop(backend.link().connection().await?);
+        backend.get_ready().await?;
         Ok(backend)
     }
 
@@ -85,13 +97,21 @@ impl PostgresBackendBuilder {
         if !(1..=LARGEST_POOL).contains(&pool_size) {
             return Err(BackendError::refused(format!("pool_size must be 1 to {LARGEST_POOL}")));
         }
-        Ok(PostgresBackend::new(Database {
-            connector: Connector::new(&target, security)?,
-            table: target.table,
+        let connector = Connector::new(&target, security)?;
+        Ok(PostgresBackend::new(Database::new(
+            connector,
+            target.table,
             create_table,
             pool_size,
-            prepared: false.into(),
-        }))
+            target.graces,
+        )))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Target)) -> Self {
+        if let Ok(target) = &mut self.target {
+            change(target);
+        }
+        self
     }
 }
 

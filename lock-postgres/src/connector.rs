@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use deadpool_postgres::Manager;
 use futures_util::future::BoxFuture;
 use lock_core::BackendError;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -121,16 +120,8 @@ impl Connector {
         each.saturating_mul(self.config.get_hosts().len().max(1) as u32)
     }
 
-    pub(crate) fn manager(&self) -> Manager {
-        match &self.security {
-            Security::Plain => Manager::new(self.config.clone(), NoTls),
-            #[cfg(feature = "tls")]
-            Security::Tls(tls) => Manager::new(self.config.clone(), tls.clone()),
-        }
-    }
-
-    /// A connection outside the pool, which hands the payload of each notification to `hear`.
-    pub(crate) async fn listening(
+    /// A new connection, which hands the payload of each notification to `hear`.
+    pub(crate) async fn connect(
         &self,
         hear: impl FnMut(&str) + Send + 'static,
     ) -> Result<(Client, Driver), Error> {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lock_core::BackendError;
-use lock_core::backend::Notices;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::batch::Batches;
+use crate::database::Database;
 use crate::decision::Draft;
 use crate::general::{Load, Reserve, Save};
 use crate::keeper::Keeper;
@@ -27,7 +27,7 @@ pub(crate) struct Desk {
     pub(crate) reservations: Batches<Reserve>,
     pub(crate) saves: Batches<Save>,
     pub(crate) listener: Listener,
-    pub(crate) notices: Notices,
+    pub(crate) database: Arc<Database>,
     client: i64,
     /// One for each key that has a keeper at work.
     inboxes: Mutex<Inboxes>,
@@ -82,13 +82,13 @@ where
 }
 
 impl Desk {
-    pub(crate) fn new(link: &Link, client: i64, notices: Notices) -> Self {
+    pub(crate) fn new(link: &Link, client: i64) -> Self {
         Self {
             loads: Batches::spawn(link),
             reservations: Batches::spawn(link),
             saves: Batches::spawn(link),
-            listener: Listener::spawn(link.clone(), notices.clone()),
-            notices,
+            listener: Listener::spawn(link.clone()),
+            database: Arc::clone(&link.database),
             client,
             inboxes: Mutex::default(),
         }

@@ -37,9 +37,9 @@ pub(crate) fn read_only() -> BackendError {
     BackendError::unavailable("PostgreSQL is read-only, as a standby is: locks need the primary")
 }
 
-/// For a failure in a step that comes before the one that would have carried out the call.
-pub(crate) fn without_effect(error: BackendError) -> BackendError {
-    if error.may_have_applied() { BackendError::unavailable(error) } else { error }
+/// Whether a server that is up refused this connection, as when it is full.
+pub(crate) fn turns_away(error: &Error) -> bool {
+    error.code().is_some_and(|state| *state != SqlState::CANNOT_CONNECT_NOW)
 }
 
 /// Whether the statement lost a race and was undone, as happens above `READ COMMITTED`.

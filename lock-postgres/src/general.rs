@@ -56,7 +56,7 @@ pub(crate) enum Swap {
 impl Batched for Load {
     type Answer = Snapshot;
 
-    const SQL: &'static str = "SELECT * FROM {_load}($1) ORDER BY n";
+    const SQL: &'static str = "SELECT *, {marker} FROM {_load}($1) ORDER BY n";
 
     fn key(&self) -> &str {
         &self.0.key
@@ -121,8 +121,7 @@ impl Batched for Reserve {
 impl Batched for Save {
     type Answer = Swap;
 
-    const SQL: &'static str =
-        "SELECT * FROM {_save}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+    const SQL: &'static str = "SELECT *, {marker} FROM {_save}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
 
     fn key(&self) -> &str {
         &self.errand.key

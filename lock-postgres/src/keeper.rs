@@ -15,7 +15,6 @@ use tokio::time::{Instant, timeout};
 use crate::batch::random_id;
 use crate::decision::{Decision, Draft, decide};
 use crate::desk::{Desk, Job, Reach};
-use crate::error::without_effect;
 use crate::general::{Errand, Load, Reserve, Save, Snapshot, Swap};
 use crate::link::USUAL_PATIENCE;
 use crate::record::Record;
@@ -141,9 +140,14 @@ impl Keeper {
     async fn round(&mut self, jobs: &mut [Job]) -> Result<Round, BackendError> {
         let patience = jobs.iter().map(|job| job.patience).min().unwrap_or(USUAL_PATIENCE);
         let errand = Errand { key: Arc::clone(&self.key), patience };
-        let turn = self.reserve(&errand).await.map_err(without_effect)?;
+        let turn = self.reserve(&errand).await.map_err(BackendError::without_effect)?;
         let began = Instant::now();
-        let snapshot = self.desk.loads.call(Load(errand.clone())).await.map_err(without_effect)?;
+        let snapshot = self
+            .desk
+            .loads
+            .call(Load(errand.clone()))
+            .await
+            .map_err(BackendError::without_effect)?;
         self.round_took = began.elapsed();
         let record = Record::read(&snapshot.columns)?;
         self.observe(&record);
@@ -151,8 +155,12 @@ impl Keeper {
         let apply = |draft: &mut Draft<'_>| {
             jobs.iter_mut().for_each(|job| job.call.apply(draft));
         };
-        let Decision { change, handoffs, unreachable } =
+        let Decision { mut change, handoffs, unreachable } =
             decide(&snapshot, record, self.desk.route(), apply);
+        if !self.desk.database.trusts_handoffs() {
+            // Their processes may not know yet. They find out when they next ask.
+            change.notices.clear();
+        }
         let our_turn = turn.is_some() && snapshot.revision == turn;
         // A turn is ended by a write, even one that changes nothing else.
         if our_turn || change.columns != snapshot.columns {
@@ -161,11 +169,13 @@ impl Keeper {
                 return Ok(Round::Reserved);
             }
             match self.desk.saves.call(Save { errand, expected, change }).await {
-                Ok(Swap::Saved) => handoffs.iter().for_each(|one| self.desk.notices.hand_off(*one)),
+                Ok(Swap::Saved) => {
+                    handoffs.iter().for_each(|one| self.desk.database.hand_off(*one))
+                }
                 Ok(Swap::Outrun) => return Ok(Round::Outrun),
                 Ok(Swap::Pinned) => return Ok(Round::Pinned),
                 Err(error) => {
-                    handoffs.iter().for_each(|one| self.desk.notices.nudge(one.owner));
+                    handoffs.iter().for_each(|one| self.desk.database.notices.nudge(one.owner));
                     return Err(error);
                 }
             }
@@ -197,9 +207,9 @@ impl Keeper {
             match record.state.holder(owner).filter(|holder| holder.state == HolderState::Active) {
                 // A grant is visible only once it is durable.
                 Some(&Entry { number: fence, .. }) => {
-                    self.desk.notices.hand_off(Handoff { owner, ticket, fence });
+                    self.desk.database.hand_off(Handoff { owner, ticket, fence });
                 }
-                None => self.desk.notices.nudge(owner),
+                None => self.desk.database.notices.nudge(owner),
             }
         }
     }

@@ -1,45 +1,36 @@
 //! One runtime's pool of connections, and how a statement is sent on it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use deadpool_postgres::{Object, Pool, PoolError, QueueMode};
+use deadpool::managed::{Object, Pool, PoolError, QueueMode};
 use lock_core::BackendError;
+use lock_core::backend::uptime;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 use tokio_postgres::Row;
-use tokio_postgres::types::{ToSql, Type};
 
-use crate::connector::Connector;
+use crate::database::Database;
 use crate::error;
-use crate::table::LeaseTable;
+use crate::session::{Mishap, Opener, Parameter};
+use crate::survey::{self, Finding};
 
 /// For work that no claim sets a limit to.
 pub(crate) const USUAL_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-
-/// What the links of one backend have in common.
-pub(crate) struct Database {
-    pub(crate) connector: Connector,
-    pub(crate) table: LeaseTable,
-    pub(crate) create_table: bool,
-    pub(crate) pool_size: usize,
-    pub(crate) prepared: AtomicBool,
-}
+type Pooled = Object<Opener>;
 
 #[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) database: Arc<Database>,
-    pool: Pool,
+    pool: Pool<Opener>,
     /// Lets one connection attempt outlast its caller. More could fill the pool during an outage.
     straggler: Arc<Semaphore>,
 }
 
 impl Link {
     pub(crate) fn new(database: Arc<Database>) -> Self {
-        let pool = Pool::builder(database.connector.manager())
+        let pool = Pool::builder(Opener(Arc::clone(&database)))
             .max_size(database.pool_size)
             .queue_mode(QueueMode::Lifo)
             .build()
@@ -47,56 +38,68 @@ impl Link {
         Self { database, pool, straggler: Arc::new(Semaphore::new(1)) }
     }
 
-    /// Runs one statement as a transaction of its own, unnamed so that it passes through a pooler.
+    /// Runs one statement. If it selects `{marker}`, any news in that is taken in before it returns.
     pub(crate) async fn query(
         &self,
         sql: &str,
         parameters: &[Parameter<'_>],
         patience: Duration,
     ) -> Result<Vec<Row>, BackendError> {
-        let began = Instant::now();
-        let client = self.connection_within(patience).await?;
+        let session = self.connection_within(patience).await?;
         // The connection gets the whole of `patience`, however long it took to come by.
-        let silent_at = Instant::now() + patience;
-        let failure = loop {
-            match timeout_at(silent_at, client.query_typed(sql, parameters)).await {
-                Ok(Ok(rows)) => return Ok(rows),
-                Ok(Err(cause)) if error::is_collision(&cause) && began.elapsed() < patience => {}
-                Ok(Err(cause)) if error::spoils_connection(&cause) => {
-                    break error::of_statement(&cause);
-                }
-                Ok(Err(cause)) => return Err(error::of_statement(&cause)),
-                Err(_) => break BackendError::new(self.silence(patience)),
-            }
+        let (sent, deadline) = (uptime(), Instant::now() + patience);
+        let rows = match session.query(sql, parameters, deadline).await {
+            Ok(rows) => rows,
+            Err(mishap) => return Err(self.failure(session, mishap, patience)),
         };
-        // What broke this connection has most likely broken the idle ones too.
-        drop(Object::take(client));
-        self.pool.retain(|_, _| false);
-        Err(failure)
+        let is_marked = |row: &&Row| row.columns().iter().any(|column| column.name() == "marker");
+        if let Some(row) = rows.first().filter(is_marked)
+            && !survey::shows_no_news(&self.database, &session, row, sent)
+        {
+            Box::pin(self.survey_on(session, patience)).await.map_err(BackendError::with_effect)?;
+        }
+        Ok(rows)
+    }
+
+    pub(crate) async fn survey(&self, patience: Duration) -> Result<(), BackendError> {
+        let session = self.connection_within(patience).await?;
+        self.survey_on(session, patience).await.map_err(BackendError::without_effect)
     }
 
     /// A connection to a server that has the table.
-    pub(crate) async fn connection(self) -> Result<Object, BackendError> {
-        let Database { connector, table, create_table, prepared, .. } = &*self.database;
+    pub(crate) async fn connection(self) -> Result<Pooled, BackendError> {
+        let connector = &self.database.connector;
         let limit = connector.timeout();
         let too_slow = |_| BackendError::unavailable(self.silence(limit));
         let pooled = timeout(limit, self.pool.get()).await.map_err(too_slow)?;
-        let client = pooled.map_err(|cause| match cause {
+        let session = pooled.map_err(|cause| match cause {
             PoolError::Backend(cause) => error::of_connecting(&connector.servers(), &cause),
             other => BackendError::unavailable(other.to_string()),
         })?;
-        if !prepared.load(Ordering::Relaxed) {
-            let outcome = timeout(limit, table.prepare(&client, *create_table)).await;
-            if let Err(failure) = outcome.map_err(too_slow).flatten() {
-                drop(Object::take(client));
-                return Err(error::without_effect(failure));
-            }
-            prepared.store(true, Ordering::Relaxed);
+        let prepared = timeout(limit, session.prepare(&self.database)).await;
+        if let Err(failure) = prepared.map_err(too_slow).flatten() {
+            drop(Object::take(session));
+            return Err(failure.without_effect());
         }
-        Ok(client)
+        Ok(session)
     }
 
-    async fn connection_within(&self, patience: Duration) -> Result<Object, BackendError> {
+    async fn survey_on(&self, session: Pooled, patience: Duration) -> Result<(), BackendError> {
+        let name = || self.database.name();
+        match survey::survey(&self.database, &session, Instant::now() + patience).await {
+            Ok(Finding::Primary) => Ok(()),
+            Ok(Finding::ReadOnly) => {
+                self.discard_all(session);
+                Err(error::read_only())
+            }
+            Ok(Finding::Replaced | Finding::Changing) => {
+                Err(BackendError::unavailable(format!("{} changed during the call", name())))
+            }
+            Err(mishap) => Err(self.failure(session, mishap, patience)),
+        }
+    }
+
+    async fn connection_within(&self, patience: Duration) -> Result<Pooled, BackendError> {
         let mut connecting = Box::pin(self.clone().connection());
         if let Ok(outcome) = timeout(patience, &mut connecting).await {
             return outcome;
@@ -107,8 +110,29 @@ impl Link {
         }
         Err(BackendError::unavailable(self.silence(patience)))
     }
+
+    fn failure(&self, session: Pooled, mishap: Mishap, patience: Duration) -> BackendError {
+        match mishap {
+            Mishap::Failed(cause) => {
+                if error::spoils_connection(&cause) {
+                    self.discard_all(session);
+                }
+                error::of_statement(&cause)
+            }
+            Mishap::Silence => {
+                self.discard_all(session);
+                BackendError::new(self.silence(patience))
+            }
+        }
+    }
+
+    /// What broke one connection has most likely broken the idle ones too.
+    fn discard_all(&self, broken: Pooled) {
+        drop(Object::take(broken));
+        self.pool.retain(|_, _| false);
+    }
+
     fn silence(&self, limit: Duration) -> String {
-        let servers = self.database.connector.servers();
-        format!("PostgreSQL at {servers} did not answer within {limit:.1?}")
+        format!("{} did not answer within {limit:.1?}", self.database.name())
     }
 }

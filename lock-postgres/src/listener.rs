@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lock_core::backend::{Handoff, Notices};
+use lock_core::backend::{Handoff, uptime};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
 use crate::batch::random_id;
+use crate::database::Database;
 use crate::link::{Link, USUAL_PATIENCE};
 
 /// How often a listening connection shows that it is not half open.
@@ -31,13 +32,13 @@ struct Line {
     channel: i64,
     wanted: Notify,
     proven: AtomicBool,
-    notices: Notices,
+    database: Arc<Database>,
 }
 
 impl Listener {
-    pub(crate) fn spawn(link: Link, notices: Notices) -> Self {
+    pub(crate) fn spawn(link: Link) -> Self {
         let (channel, wanted, proven) = (random_id(), Notify::new(), AtomicBool::new(false));
-        let line = Arc::new(Line { channel, wanted, proven, notices });
+        let line = Arc::new(Line { channel, wanted, proven, database: Arc::clone(&link.database) });
         Self { task: tokio::spawn(Arc::clone(&line).serve(link)), line }
     }
 
@@ -68,25 +69,30 @@ impl Line {
             let Err(error) = self.listen(&link).await;
             tracing::debug!(%error, "not listening for lock hand-offs; waiters poll");
             if self.proven.swap(false, Ordering::Relaxed) {
-                self.notices.nudge_all();
+                self.database.notices.nudge_all();
             }
             sleep(RECONNECT_PAUSE).await;
         }
     }
 
     async fn listen(self: &Arc<Self>, link: &Link) -> Result<Infallible, Failure> {
-        let probe = random_id().to_string();
+        let (probe, opened) = (random_id().to_string(), uptime());
         let (line, expected) = (Arc::clone(self), probe.clone());
         let hear = move |payload: &str| match parse(payload) {
-            Some(handoff) => line.notices.hand_off(handoff),
+            Some(handoff) if line.is_replaced(opened) => line.database.notices.nudge(handoff.owner),
+            Some(handoff) => line.database.hand_off(handoff),
             None => _ = line.proven.fetch_or(payload == expected, Ordering::Relaxed),
         };
         let connector = &link.database.connector;
-        let (client, driver) = timeout(connector.timeout(), connector.listening(hear)).await??;
+        let (client, driver) = timeout(connector.timeout(), connector.connect(hear)).await??;
         tokio::select! {
             () = driver => Err("the connection closed".into()),
-            failure = self.subscribe(&client, link, &probe) => failure,
+            failure = self.subscribe(&client, link, &probe, opened) => failure,
         }
+    }
+
+    fn is_replaced(&self, opened: Duration) -> bool {
+        opened < self.database.health.lock().monitor.connected_since()
     }
 
     /// A pooler in transaction mode accepts LISTEN, and then delivers nothing to an idle client.
@@ -96,12 +102,16 @@ impl Line {
         client: &Client,
         link: &Link,
         probe: &str,
+        opened: Duration,
     ) -> Result<Infallible, Failure> {
         let channel = channel_name(self.channel);
         timeout(USUAL_PATIENCE, client.batch_execute(&format!("LISTEN {channel}"))).await??;
         link.query(&format!("NOTIFY {channel}, '{probe}'"), &[], USUAL_PATIENCE).await?;
         loop {
             sleep(HEARTBEAT).await;
+            if self.is_replaced(opened) {
+                return Err("the server has been replaced".into());
+            }
             if self.proven.load(Ordering::Relaxed) {
                 timeout(USUAL_PATIENCE, client.check_connection()).await??;
             }

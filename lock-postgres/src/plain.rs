@@ -21,7 +21,7 @@ pub(crate) struct Release(pub(crate) Claim);
 impl Batched for Acquire {
     type Answer = Option<u64>;
 
-    const SQL: &'static str = "SELECT * FROM {_acquire}($1, $2, $3, $4, $5)";
+    const SQL: &'static str = "SELECT *, {marker} FROM {_acquire}($1, $2, $3, $4, $5)";
 
     fn key(&self) -> &str {
         self.0.key()
@@ -52,7 +52,7 @@ impl Batched for Acquire {
 impl Batched for Renew {
     type Answer = bool;
 
-    const SQL: &'static str = "SELECT {_renew}($1, $2, $3) AS done";
+    const SQL: &'static str = "SELECT {_renew}($1, $2, $3) AS done, {marker}";
 
     fn key(&self) -> &str {
         self.0.key()

@@ -33,6 +33,11 @@ const SETTINGS: &str = "
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off SET lock_timeout = '5s'";
 
+/// The columns by which a statement shows which server ran it, when, and with how many standbys.
+const MARKER: &str = "(SELECT m.body FROM {table} AS m WHERE m.key = {marker_key}) AS marker,
+{now} AS clock, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
+(SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders";
+
 /// Where locks are kept: `public.lock_leases` by default.
 ///
 /// A sequence, an empty table and some functions sit beside it, under names that begin with its own.
@@ -90,6 +95,9 @@ impl LeaseTable {
             "stale" => escape_literal(STALE_LEASE),
             "settings" => SETTINGS.into(),
             "now" => "(date_part('epoch', clock_timestamp()) * 1000000)::bigint".into(),
+            // No UTF-8 text contains the byte 0xff, so no lock has this key.
+            "marker_key" => "(decode('ff', 'hex') || 'server')".into(),
+            "marker" => self.render(MARKER),
             "quote" => self.dollar_quote("body"),
             "outer_quote" => self.dollar_quote("create"),
             suffix => self.qualified(suffix),

@@ -14,9 +14,10 @@ use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
 
 use self::syntax::Parts;
 use crate::encryption::Stated;
+use crate::health::Graces;
 use crate::table::{DEFAULT_NAME, DEFAULT_SCHEMA, LeaseTable};
 
-const OWN_OPTIONS: &str = "lock_schema, lock_table, sslrootcert";
+const OWN_OPTIONS: &str = "lock_schema, lock_table, restart_grace, failover_grace, sslrootcert";
 
 /// What a connection string says.
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub(crate) struct Target {
     pub(crate) config: Config,
     pub(crate) table: LeaseTable,
     pub(crate) encryption: Stated,
+    pub(crate) graces: Graces,
 }
 
 pub(crate) fn parse(text: &str) -> Result<Target, BackendError> {
@@ -42,9 +44,15 @@ fn read(text: &str) -> Result<(Target, String), BackendError> {
         negotiation: parts.take("sslnegotiation"),
         may_have_said_prefer: false,
     };
+    let mut duration = |name| {
+        let misspelt = |_| invalid(&format!("`{name}` takes a duration with a unit, such as 2s"));
+        parts.take(name).map(|text| humantime::parse_duration(&text).map_err(misspelt)).transpose()
+    };
+    let restart = duration("restart_grace")?.unwrap_or(Graces::default().restart);
+    let graces = Graces { restart, failover: duration("failover_grace")? };
     let rest = parts.to_string();
     let config = checked(rest.parse().map_err(|error| of_driver(&error, &parts))?)?;
-    Ok((Target { config, table: LeaseTable::new(schema, name)?, encryption }, rest))
+    Ok((Target { config, table: LeaseTable::new(schema, name)?, encryption, graces }, rest))
 }
 
 pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
@@ -65,7 +73,12 @@ pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
             .then(|| "direct".into()),
         may_have_said_prefer: true,
     };
-    Ok(Target { config: checked(config)?, table: LeaseTable::default(), encryption })
+    Ok(Target {
+        config: checked(config)?,
+        table: LeaseTable::default(),
+        encryption,
+        graces: Graces::default(),
+    })
 }
 
 /// The config's fields override its `url`, as they do in deadpool.

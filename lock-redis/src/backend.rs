@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use lock_core::backend::{
@@ -11,18 +11,14 @@ use lock_core::backend::{
 };
 use lock_core::{BackendError, LockBackend, LockInfo, Mode};
 
-use crate::context::Context;
 use crate::failure::{Failure, Remedy};
-use crate::node::{Node, PATIENCE};
-use crate::op::{Action, Answer, Delivery, Op};
-use crate::snapshot;
+use crate::format::snapshot;
+use crate::node::{Context, Node, PATIENCE};
+use crate::script::op::{Action, Answer, Delivery, Op};
 use crate::topology::Topology;
 
 /// More redirects than any one call needs. Past it the manager retries, after a pause.
 const MOST_HOPS: usize = 6;
-
-/// Short enough to replace a half-open connection well within the restart grace.
-const PATROL_PATIENCE: Duration = Duration::from_millis(750);
 
 /// Locks in Redis or Valkey. Clones share their connections.
 ///
@@ -42,15 +38,11 @@ impl RedisBackend {
     /// One dead shard does not keep a service from starting.
     pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
         let primaries = self.topology.primaries(true).await?;
-        let checks = join_all(primaries.iter().map(|node| node.check(PATIENCE))).await;
+        let checks = join_all(primaries.iter().map(|node| node.prepare())).await;
+        let grace = primaries.iter().map(|node| node.grace_left());
+        let grace = grace.collect::<Result<Vec<_>, _>>()?.into_iter().max().unwrap_or_default();
         if checks.iter().all(Result::is_err) {
             checks.into_iter().collect::<Result<(), _>>()?;
-        }
-        let mut grace = Duration::ZERO;
-        for node in &primaries {
-            let health = node.health.lock();
-            health.eviction(&node.name, &self.context.safety).map_or(Ok(()), Err)?;
-            grace = grace.max(health.grace_left(Instant::now()));
         }
         if !grace.is_zero() {
             tokio::time::sleep(grace).await;
@@ -105,6 +97,10 @@ impl RedisBackend {
                     redirected = Some(self.topology.redirect(&host, port, None)?);
                     delivery = Delivery::Asking;
                 }
+                Remedy::Consult => {
+                    Box::pin(self.topology.consult()).await;
+                    return Err(error);
+                }
                 Remedy::SplitBySlot => self.context.sharded.store(true, Ordering::Relaxed),
                 _ => return Err(error),
             }
@@ -113,7 +109,7 @@ impl RedisBackend {
 
     /// A call that the manager does not retry, so a stale connection is replaced first.
     async fn administer(&self, action: Action, key: &str) -> Result<Answer, BackendError> {
-        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO);
+        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO).with_patience(PATIENCE);
         match self.call(Action::Inspect, &claim).await {
             Ok(snapshot) if action == Action::Inspect => Ok(snapshot),
             Err(error) if !error.is_transient() => Err(error),
@@ -126,7 +122,7 @@ impl RedisBackend {
         loop {
             let mut scan = redis::cmd("SCAN");
             scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
-            let (next, names): (u64, Vec<Vec<u8>>) = node.query(&scan).await?;
+            let (next, names): (u64, Vec<Vec<u8>>) = node.query(scan).await?;
             keys.extend(
                 names.iter().filter_map(|name| self.context.layout.key_of(name)).map(str::to_owned),
             );
@@ -184,8 +180,9 @@ impl LockBackend for RedisBackend {
     }
 
     async fn patrol(&self) {
+        self.context.lapse_provisional();
         let primaries = self.topology.primaries(false).await.unwrap_or_default();
-        join_all(primaries.iter().map(|node| node.check(PATROL_PATIENCE))).await;
+        join_all(primaries.iter().map(|node| node.patrol())).await;
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {

@@ -8,8 +8,8 @@ use lock_core::BackendError;
 
 use crate::address::{RedisTarget, Target};
 use crate::backend::RedisBackend;
-use crate::context::Context;
-use crate::layout::Layout;
+use crate::format::layout::Layout;
+use crate::node::Context;
 use crate::topology::Topology;
 
 /// Sets up a [`RedisBackend`]. A setting made here overrides the same one in the URL.
@@ -26,7 +26,7 @@ impl RedisBackend {
     /// As for [`RedisBackendBuilder::connect`].
     ///
     /// # Cancel safety
-    /// It changes nothing in Redis.
+    /// Safe: all that it writes is the server's marker.
     pub async fn connect(target: impl Into<RedisTarget>) -> Result<Self, BackendError> {
         Self::builder(target).connect().await
     }
@@ -44,19 +44,28 @@ impl RedisBackendBuilder {
         self
     }
 
-    /// How long a new server or primary grants nothing, so that holders whose locks it lacks can
-    /// find out and stop. 2 s unless set; zero suits test servers.
+    /// How long a server grants nothing after its first use, a restart, a flush or a step of its
+    /// clock, so that holders whose locks it lacks can find out and stop. 2 s unless set; zero
+    /// suits test servers.
     pub fn restart_grace(self, grace: Duration) -> Self {
         self.with(|target| target.safety.restart_grace = grace)
     }
 
-    /// How many replicas must confirm each grant and renewal. Unless set, it is enough for a
-    /// majority of the shard. Zero switches confirmation off, so a failover can lose a lock.
+    /// How long a promoted replica grants nothing, so that clients can leave the old primary.
+    /// Unless set, it is five restart graces, or three under Sentinel and on a cluster. Behind a
+    /// DNS name, make it 4 s more than the longest time for which clients cache that name.
+    pub fn failover_grace(self, grace: Duration) -> Self {
+        self.with(|target| target.safety.failover_grace = Some(grace))
+    }
+
+    /// How many replicas must confirm each grant and renewal, even while some are down. A server
+    /// that does not show its replicas needs this. Zero switches confirmation off.
     pub fn min_replicas(self, replicas: usize) -> Self {
         self.with(|target| target.safety.min_replicas = Some(replicas))
     }
 
-    /// Accepts a server that may evict keys, and so may let a second holder in when it is full.
+    /// Accepts a server that may evict keys, or does not show whether it may. One that evicts
+    /// lets a second holder in when it is full.
     pub fn allow_eviction(self, allow: bool) -> Self {
         self.with(|target| target.safety.allow_eviction = allow)
     }
@@ -78,10 +87,11 @@ impl RedisBackendBuilder {
     /// Connects, checks the server, and waits out the grace of one that has just started.
     ///
     /// # Errors
-    /// The URL is wrong, the server cannot be reached or refuses the login, or it may evict locks.
+    /// The URL is wrong, the server cannot be reached or refuses the login, or it is a replica,
+    /// may evict locks, or hides what makes it safe.
     ///
     /// # Cancel safety
-    /// It changes nothing in Redis.
+    /// Safe: all that it writes is the server's marker.
     pub async fn connect(self) -> Result<RedisBackend, BackendError> {
         let backend = self.connect_lazy()?;
         backend.get_ready().await?;

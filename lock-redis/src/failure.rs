@@ -29,12 +29,23 @@ pub(crate) enum Remedy {
     SendSource,
     /// This server may not be the primary any more.
     FindPrimary,
+    /// With fewer replicas than it had, this server needs an arbiter's word that it is the primary.
+    Consult,
     None,
 }
 
 impl Failure {
     pub(crate) fn new(remedy: Remedy, error: BackendError) -> Self {
         Self { remedy, error }
+    }
+
+    pub(crate) fn is_redirect(&self) -> bool {
+        matches!(self.remedy, Remedy::Moved(..) | Remedy::Ask(..))
+    }
+
+    /// For a failure in a step that comes before the call is sent.
+    pub(crate) fn without_effect(self) -> Self {
+        Self { error: self.error.without_effect(), ..self }
     }
 
     pub(crate) fn from_error_reply(server: &str, error: &ServerError) -> Self {

@@ -2,20 +2,13 @@
 
 mod address;
 mod backend;
-mod batch;
 mod builder;
-mod context;
 mod failure;
-mod health;
-mod layout;
-mod link;
+mod format;
 mod node;
-mod op;
-mod record;
-mod snapshot;
+mod safety;
+mod script;
 mod topology;
-mod wakeups;
-mod wire;
 
 pub use address::RedisTarget;
 pub use backend::RedisBackend;

@@ -4,6 +4,7 @@ pub mod conformance;
 
 mod faults;
 mod memory;
+mod observe;
 #[cfg(feature = "proxy")]
 mod proxy;
 #[cfg(any(feature = "redis-local", feature = "postgres-local"))]
@@ -11,6 +12,7 @@ mod servers;
 
 pub use faults::{Call, Fault};
 pub use memory::{MemoryBackend, Rival};
+pub use observe::{Occupant, eventually};
 #[cfg(feature = "proxy")]
 pub use proxy::{Proxy, ProxyStats};
 #[cfg(all(feature = "tls", any(feature = "redis-local", feature = "postgres-local")))]

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use lock_core::backend::admission::{KeyState, Step};
 use lock_core::backend::{
@@ -27,6 +27,8 @@ pub struct MemoryBackend(Arc<Shared>);
 
 struct Shared {
     store: Mutex<Store>,
+    /// Tokens keep up with the clock from here, in microseconds.
+    first_number: Option<u64>,
     faults: Faults,
     notices: Notices,
     virtual_time: bool,
@@ -77,6 +79,11 @@ impl MemoryBackend {
     fn with_clock(virtual_time: bool) -> Self {
         Self(Arc::new(Shared {
             store: Mutex::default(),
+            // So that tokens go on rising after a restart. A paused test gets the same ones each time.
+            first_number: match SystemTime::UNIX_EPOCH.elapsed() {
+                Ok(wall) if !virtual_time => Some(wall.as_micros() as u64),
+                _ => None,
+            },
             faults: Faults::default(),
             notices: Notices::new(),
             virtual_time,
@@ -186,11 +193,12 @@ impl MemoryBackend {
         let mut store = self.store();
         let now = self.now();
         store.sweep(now);
+        let floor = self.0.first_number.map_or(0, |first| first + now);
         let Store { keys, last_number, grants, .. } = &mut *store;
         let (key, mut state) =
             keys.remove_entry(key).unwrap_or_else(|| (key.into(), KeyState::default()));
         let mut next_number = || {
-            *last_number += 1;
+            *last_number = (*last_number + 1).max(floor);
             *last_number
         };
         let mut step = Step::new(now, &mut next_number as &mut dyn FnMut() -> u64);

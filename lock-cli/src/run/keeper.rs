@@ -1,23 +1,22 @@
 //! The assistant that kills the command's group when `lockctl` is killed or frozen.
 //!
-//! It reads lines of `GROUP DEADLINE` from a pipe. The pipe's end, or a deadline that passes,
+//! It reads lines of `GROUP DEADLINE` from a pipe, in microseconds of uptime.
+//! The pipe's end, or a deadline that passes,
 //! kills the group. Any other line dismisses the keeper.
 
 use std::io::{self, Write};
 use std::process::{Child, Stdio};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use lock_core::backend::uptime;
 use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::time::ClockId;
 use nix::unistd::Pid;
 
 pub(super) const ROLE: &str = "keeper";
 
-/// A reading of the monotonic clock. Unlike an `Instant`, it can be sent to another process.
-pub(super) fn now() -> Duration {
-    ClockId::CLOCK_MONOTONIC.now().expect("every Unix has a monotonic clock").into()
-}
+/// The longest sleep. Timers stand still while a machine is suspended, and leases do not.
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// Dropping it without [`dismiss`](Self::dismiss) kills the group.
 pub(super) struct Keeper(Child);
@@ -55,8 +54,10 @@ pub(super) fn serve() -> u8 {
     });
     let mut order = lines.recv().ok().and_then(parse);
     while let Some((group, deadline)) = order {
-        match lines.recv_timeout(deadline.saturating_sub(now())) {
+        let left = deadline.saturating_sub(uptime());
+        match lines.recv_timeout(left.min(LONGEST_SLEEP)) {
             Ok(line) => order = parse(line),
+            Err(RecvTimeoutError::Timeout) if !left.is_zero() => {}
             Err(_) => return u8::from(killpg(group, Signal::SIGKILL).is_err()),
         }
     }

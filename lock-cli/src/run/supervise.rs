@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use lock_core::backend::uptime;
 use lock_core::{Lease, LossReason};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::group::Group;
-use super::keeper::{Keeper, now};
+use super::keeper::Keeper;
 use super::signals::Signals;
 use crate::args::RunArgs;
 use crate::failure::{Failure, Status};
@@ -16,7 +17,7 @@ use crate::failure::{Failure, Status};
 /// The most time that a command gets between `SIGTERM` and `SIGKILL`.
 const LONGEST_GRACE: Duration = Duration::from_secs(5);
 
-/// The time it gets when the store has dropped the lock, so that another may hold it already.
+/// The time it gets when the store may have dropped the lock, so that another may soon hold it.
 const GRACE_WHEN_GONE: Duration = Duration::from_millis(200);
 
 const POLL: Duration = Duration::from_millis(10);
@@ -48,7 +49,14 @@ pub(super) async fn supervise(
     let mut stopping = false;
     let end = loop {
         let status = group.poll();
-        let (time, left) = (now(), lease.remaining());
+        let (time, remaining) = (uptime(), lease.remaining());
+        // A doubt shortens a lease until a renewal settles it, which is no reason to stop. If none
+        // does, the lease is lost, with time to spare for a quick end.
+        let left = if remaining.is_zero() {
+            remaining
+        } else {
+            remaining.max(deadline.saturating_sub(time))
+        };
         // Past the deadline, it may be the keeper that ended the command.
         let overdue = time >= deadline;
         match status {
@@ -66,7 +74,7 @@ pub(super) async fn supervise(
             }
             None => deadline = time + left,
         }
-        if lease.loss() == Some(LossReason::Gone) {
+        if matches!(lease.loss(), Some(LossReason::Gone | LossReason::Expired)) {
             deadline = deadline.min(time + GRACE_WHEN_GONE);
         }
         // If someone has killed the keeper, this loop still keeps the deadline.
@@ -88,7 +96,7 @@ pub(super) async fn supervise(
 /// Gives the lease's deadline. A lock won after a wait starts short, and is raised moments later.
 async fn full_lease(lease: &Lease, grace: Duration) -> Result<Duration, Failure> {
     loop {
-        let (time, left) = (now(), lease.remaining());
+        let (time, left) = (uptime(), lease.remaining());
         if left > grace * 2 {
             return Ok(time + left);
         }

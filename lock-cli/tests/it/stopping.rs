@@ -94,3 +94,42 @@ async fn a_loss_that_only_the_release_finds_is_still_reported() {
     drop(run.child.stdin.take());
     assert_eq!(run.status().await, Some(76));
 }
+
+/// A stop, with `CLOCK_MONOTONIC` set back by its length, stands in for a suspended machine.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_command_is_killed_as_soon_as_its_machine_wakes_past_the_lease() {
+    let ((server, locks), clocks) = (redis().await, lock_testkit::ShiftedClocks::new().unwrap());
+    let proxy = Proxy::start(server.address()).unwrap();
+    let mut command = lockctl(&server.url_via(proxy.address()), "run k --ttl 8 -- sh -c");
+    let script = "echo $$; read -r woken; sleep 2; echo overlap";
+    let mut run = Running::of(command.envs(clocks.environment()).arg(script));
+    run.line().await;
+    let own = run.child.id().unwrap();
+    let children = std::fs::read_to_string(format!("/proc/{own}/task/{own}/children")).unwrap();
+    let children = children.split_whitespace().map(|id| id.parse().unwrap());
+    let machine: Vec<Pid> = children.chain([own.cast_signed()]).map(Pid::from_raw).collect();
+    let signal_all = |signal| machine.iter().for_each(|&id| _ = kill(id, signal));
+
+    signal_all(Signal::SIGSTOP);
+    proxy.go_silent();
+    sleep(Duration::from_millis(100)).await;
+    let stopped = std::time::Instant::now();
+    let _next = locks.lock("k").acquire().await.unwrap();
+    clocks.hold_back_monotonic(stopped.elapsed());
+    drop(run.child.stdin.take());
+    signal_all(Signal::SIGCONT);
+    assert_eq!((run.line().await, run.status().await), (None, Some(76)));
+}
+
+#[tokio::test]
+async fn a_restart_that_loses_the_lock_stops_the_group_before_the_next_holder() {
+    let server = RedisServer::builder().local().start().await.unwrap();
+    let url = format!("redis://{}", server.address());
+    let (mut run, ended) = traced(&url, "--ttl 10m").await;
+    server.restart().await.unwrap();
+    let locks = LockManager::new(RedisBackend::connect(&url).await.unwrap());
+    let _next = locks.lock("k").acquire().await.unwrap();
+    assert!(ended());
+    assert_eq!(run.status().await, Some(76));
+}

@@ -4,12 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-static HOST: LazyLock<String> =
-    LazyLock::new(|| hostname::get().unwrap_or_default().to_string_lossy().into_owned());
-static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+use crate::process;
 
 /// How a key is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,8 +40,15 @@ pub struct OwnerToken([u64; 2]);
 
 impl OwnerToken {
     /// A token that nobody has had.
+    ///
+    /// # Panics
+    /// If the operating system has no source of random numbers.
     pub fn random() -> Self {
-        Self::from(rand::random::<u128>())
+        // A generator in this process's memory would repeat itself in each child of a fork, and
+        // in each machine that is restored from one snapshot.
+        let mut bits = [0; 16];
+        getrandom::fill(&mut bits).expect("the operating system gives random numbers");
+        Self::from(u128::from_ne_bytes(bits))
     }
 }
 
@@ -143,6 +148,12 @@ impl Claim {
         Self { place, ..self.clone() }
     }
 
+    /// The same claim with another [`patience`](Self::patience).
+    #[must_use]
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
+    }
+
     /// The key: any text of 1 to 2,048 bytes.
     pub fn key(&self) -> &str {
         &self.claimant.key
@@ -188,8 +199,8 @@ impl Claim {
     /// Who is asking, to be stored for inspection.
     pub fn caller(&self) -> Caller {
         Caller {
-            host: Cow::Borrowed(HOST.as_str()),
-            process: *PROCESS,
+            host: Cow::Borrowed(process::host()),
+            process: process::id(),
             function: Cow::Borrowed(self.claimant.function),
             label: self.claimant.label.clone(),
         }

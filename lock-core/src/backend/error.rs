@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 type Cause = Box<dyn Error + Send + Sync + 'static>;
 
@@ -12,6 +13,7 @@ type Cause = Box<dyn Error + Send + Sync + 'static>;
 #[derive(Clone, Debug)]
 pub struct BackendError {
     kind: Kind,
+    retry_after: Option<Duration>,
     cause: Arc<dyn Error + Send + Sync + 'static>,
 }
 
@@ -25,7 +27,7 @@ enum Kind {
 impl BackendError {
     /// The call may or may not have taken effect, as after a cut link. Safe for any failure.
     pub fn new(cause: impl Into<Cause>) -> Self {
-        Self { kind: Kind::Unknown, cause: cause.into().into() }
+        Self { kind: Kind::Unknown, retry_after: None, cause: cause.into().into() }
     }
 
     /// The call had no effect, and may work in a moment, as when a connection is refused.
@@ -36,6 +38,30 @@ impl BackendError {
     /// The call had no effect, and will fail again until someone acts, as with a wrong password.
     pub fn refused(cause: impl Into<Cause>) -> Self {
         Self { kind: Kind::Refused, ..Self::new(cause) }
+    }
+
+    /// The same failure, for a call that is sure to fail until `pause` has passed, as during a
+    /// grace. A caller whose `wait` is long enough sits it out.
+    #[must_use]
+    pub fn with_retry_after(self, pause: Duration) -> Self {
+        Self { retry_after: Some(pause), ..self }
+    }
+
+    /// The same failure, for a call that the store may have carried out.
+    #[must_use]
+    pub fn with_effect(self) -> Self {
+        Self { kind: Kind::Unknown, ..self }
+    }
+
+    /// The same failure, in a step that comes before the one that would have carried out the call.
+    #[must_use]
+    pub fn without_effect(self) -> Self {
+        if self.may_have_applied() { Self { kind: Kind::Unavailable, ..self } } else { self }
+    }
+
+    /// How long the same call is sure to fail, if that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 
     /// Whether the same call may work in a moment.

@@ -4,6 +4,7 @@
 //! manager's work.
 
 pub mod admission;
+pub mod monitor;
 
 mod answer;
 mod batcher;
@@ -14,6 +15,7 @@ mod inspection;
 mod notices;
 mod per_runtime;
 mod roster;
+mod routine;
 
 pub use answer::{Acquisition, Release, Renewal};
 pub use async_trait::async_trait;
@@ -22,9 +24,12 @@ pub(crate) use claim::Claimant;
 pub use claim::{Caller, Claim, Mode, OwnerToken};
 pub use error::BackendError;
 pub use inspection::{HolderInfo, HolderState, LockInfo, Revocation, WaiterInfo};
-pub use notices::{Handoff, Notices};
-pub(crate) use notices::{Mailbox, Notice};
+pub use notices::{Doubt, Handoff, Notices};
+pub(crate) use notices::{Holders, KeyFilter, Mailbox, Notice};
 pub use per_runtime::PerRuntime;
+pub use routine::Routine;
+
+pub use crate::clock::uptime;
 
 /// A store of leases.
 ///
@@ -68,8 +73,8 @@ pub trait LockBackend: Send + Sync + 'static {
         None
     }
 
-    /// Checks that the servers still have their data, and calls [`Notices::doubt_leases`] if they
-    /// may not. With [`Capabilities::patrol`], it is called twice a second while locks are held.
+    /// Checks that the servers still have their data, and calls [`Notices::doubt`] if they may
+    /// not. With [`Capabilities::patrol`], it is called twice a second while locks are held.
     async fn patrol(&self) {}
 
     /// Who holds and who awaits `key`.

@@ -1,12 +1,11 @@
 //! How a backend wakes waiters and alerts holders.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tokio::sync::watch;
 
 use super::claim::OwnerToken;
 use crate::sync::Mutex;
@@ -34,7 +33,26 @@ pub struct Notices(Arc<Board>);
 #[derive(Debug, Default)]
 struct Board {
     slots: Mutex<Slots>,
-    doubts: watch::Sender<()>,
+    holders: Mutex<Vec<Weak<dyn Holders>>>,
+}
+
+/// What holders must do about a store that may have lost their leases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// Renew now. A lease that cannot be renewed runs to its end.
+    Check,
+    /// Renew now, and stop unless that is confirmed within this time.
+    ConfirmWithin(Duration),
+    /// Stop: the store is known to have lost them.
+    Lost,
+}
+
+/// Says which keys a doubt is about.
+pub(crate) type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// One manager's holders.
+pub(crate) trait Holders: Send + Sync {
+    fn doubt(&self, doubt: Doubt, keys: &KeyFilter);
 }
 
 /// A waiter opens its mailbox only once it has been told to wait, which spares other calls the
@@ -112,7 +130,14 @@ impl Notices {
 
     /// Makes every holder check its lease now, because the store may have lost data.
     pub fn doubt_leases(&self) {
-        self.0.doubts.send_replace(());
+        self.doubt(Doubt::Check, |_| true);
+    }
+
+    /// Tells the holders of the chosen keys. It has taken effect on all of them when it returns.
+    pub fn doubt(&self, doubt: Doubt, keys: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        let keys: KeyFilter = Arc::new(keys);
+        let managers: Vec<_> = self.0.holders.lock().iter().filter_map(Weak::upgrade).collect();
+        managers.iter().for_each(|holders| holders.doubt(doubt, &keys));
     }
 
     fn post(&self, owner: OwnerToken, notice: Notice) {
@@ -127,8 +152,10 @@ impl Notices {
         }
     }
 
-    pub(crate) fn doubts(&self) -> watch::Receiver<()> {
-        self.0.doubts.subscribe()
+    pub(crate) fn subscribe(&self, holders: Weak<dyn Holders>) {
+        let mut all = self.0.holders.lock();
+        all.retain(|known| known.strong_count() > 0);
+        all.push(holders);
     }
 
     pub(crate) fn mailbox(&self, owner: OwnerToken) -> Mailbox<'_> {

@@ -11,7 +11,7 @@ impl ResponseError for LockError {
         StatusCode::from_u16(Reply::of(self).status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    /// The provided method would send the error's own text, which names the key.
+    /// The provided method would send the error's own text, which is not for clients.
     fn error_response(&self) -> HttpResponse {
         let reply = Reply::send(self);
         let mut response = HttpResponse::build(self.status_code());

@@ -24,6 +24,12 @@ impl Reply {
         let plain =
             |status, grpc_code, message| Self { status, headers: &[TEXT], grpc_code, message };
         match error {
+            // Clients and proxies retry a 409 or a 503 by themselves, and work has started.
+            _ if error.is_lost() || error.is_nested() => plain(
+                500,
+                INTERNAL,
+                "the request was interrupted and may have taken effect; check before repeating it",
+            ),
             LockError::Busy { .. } => Self {
                 headers: &[TEXT, ("retry-after", "1")],
                 ..plain(409, ABORTED, "the resource is busy; try again")
@@ -34,15 +40,7 @@ impl Reply {
             LockError::Invalid { .. } => {
                 plain(400, INVALID_ARGUMENT, "the request does not name a valid lock")
             }
-            // Clients and proxies retry a 409 or a 503 by themselves, and the work has started.
-            LockError::Lost { .. } => plain(
-                500,
-                INTERNAL,
-                "the request was interrupted and may have taken effect; check before repeating it",
-            ),
-            LockError::Deadlock { .. } | LockError::NoManager => {
-                plain(500, INTERNAL, "internal error")
-            }
+            _ => plain(500, INTERNAL, "internal error"),
         }
     }
 
@@ -59,6 +57,9 @@ impl Reply {
                 tracing::error!(%held, %wanted, "request failed: a nested lock would deadlock");
             }
             LockError::NoManager => tracing::error!(%error, "request failed"),
+            LockError::Busy { .. } | LockError::ShuttingDown { .. } if error.is_nested() => {
+                tracing::warn!(%error, "request failed inside a locked body");
+            }
             LockError::Busy { .. } | LockError::Lost { .. } | LockError::ShuttingDown { .. } => {}
         }
         Self::of(error)

@@ -4,16 +4,23 @@ use crate::{BackendError, LockError, LossReason, Mode};
 
 /// Each error, full of secrets, with its HTTP status and gRPC code.
 fn cases() -> [(LockError, u16, i32); 7] {
-    let key = || "secret".to_owned();
     [
-        (LockError::Busy { key: key() }, 409, 10),
+        (LockError::busy("secret"), 409, 10),
         (LockError::backend("secret", BackendError::new("secret")), 503, 14),
-        (LockError::ShuttingDown { key: key() }, 503, 14),
+        (LockError::shutting_down("secret"), 503, 14),
         (LockError::invalid("secret", "secret"), 400, 3),
-        (LockError::Lost { key: key(), reason: LossReason::Gone, finished: true }, 500, 13),
-        (LockError::Deadlock { key: key(), held: Mode::Shared, wanted: Mode::Exclusive }, 500, 13),
+        (LockError::lost("secret", LossReason::Gone, true), 500, 13),
+        (LockError::deadlock("secret", Mode::Shared, Mode::Exclusive), 500, 13),
         (LockError::NoManager, 500, 13),
     ]
+}
+
+#[test]
+fn no_error_from_inside_a_locked_body_invites_a_retry() {
+    for (error, _, _) in crate::in_body::as_body(cases) {
+        let reply = super::reply::Reply::of(&error);
+        assert_eq!((reply.status, reply.grpc_code, reply.headers.len()), (500, 13, 1), "{error}");
+    }
 }
 
 #[cfg(feature = "http")]

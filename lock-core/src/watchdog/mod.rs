@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::release::Leftover;
 use self::schedule::Schedule;
-use crate::backend::BackendError;
+use crate::backend::{BackendError, Doubt, Holders, KeyFilter};
 use crate::clock::{Clock, Tick};
 use crate::gate::Gate;
 use crate::hold::Hold;
@@ -64,6 +64,7 @@ impl Watchdog {
 
     /// The watchdog's runtime, started if need be.
     pub(crate) fn runtime(&self) -> Result<&Handle, BackendError> {
+        self.store().check_process()?;
         let started = self.runtime.get_or_init(|| {
             start(Arc::clone(&self.shared)).map_err(|error| {
                 BackendError::refused(format!("the watchdog could not start: {error}"))
@@ -84,7 +85,10 @@ impl Watchdog {
     /// Renews a hold now, from the caller's task.
     pub(crate) async fn top_up(&self, hold: &Hold) -> Result<(), BackendError> {
         let renewal = async {
-            renewal::renew(self.store(), hold, hold.extra_round()).await;
+            let store = self.store();
+            while renewal::renew(store, hold, &hold.extra_round()).await.is_none()
+                && hold.loss(store.now()).is_none()
+            {}
             Ok(())
         };
         within(self.store().timeout, Box::pin(renewal)).await
@@ -102,6 +106,14 @@ impl Watchdog {
             )
         });
         runtime.spawn(async move { leftover.clear_away(&chore.shared.store, awaited).await });
+    }
+}
+
+impl Holders for Shared {
+    fn doubt(&self, doubt: Doubt, keys: &KeyFilter) {
+        if self.store.check_process().is_ok() {
+            self.schedule.doubt(doubt, keys, self.store.now());
+        }
     }
 }
 
@@ -132,10 +144,11 @@ impl Drop for Counted {
 
 fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
     // Subscribed before any lock is granted, so that no doubt about one is missed.
-    let doubts = shared.store.notices.doubts();
+    shared.store.notices.subscribe(Arc::downgrade(&shared) as _);
+    shared.store.origin();
     if shared.store.clock == Clock::Virtual {
         let runtime = Handle::try_current()?;
-        runtime.spawn(run(shared, doubts));
+        runtime.spawn(run(shared));
         return Ok(runtime);
     }
     let (report, started) = mpsc::channel();
@@ -143,7 +156,7 @@ fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
         match Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
                 let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(run(shared, doubts));
+                runtime.block_on(run(shared));
             }
             Err(error) => drop(report.send(Err(error))),
         }
@@ -151,7 +164,7 @@ fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
     Ok(started.recv()??)
 }
 
-async fn run(shared: Arc<Shared>, mut doubts: tokio::sync::watch::Receiver<()>) {
+async fn run(shared: Arc<Shared>) {
     let Shared { store, schedule, chores, .. } = &*shared;
     // Each renewal is a task, so a backend that panics cannot keep a lapsed body running.
     let mut renewals = JoinSet::new();
@@ -163,9 +176,10 @@ async fn run(shared: Arc<Shared>, mut doubts: tokio::sync::watch::Receiver<()>) 
             if let Some(round) = hold.loss(now).map_or_else(|| hold.begin_round(now), |_| None) {
                 let (shared, hold) = (Arc::clone(&shared), Arc::clone(&hold));
                 renewals.spawn(async move {
-                    let sent = renewal::renew(&shared.store, &hold, round).await;
-                    hold.end_round(sent);
-                    shared.schedule.place(&hold, sent);
+                    if let Some(sent) = renewal::renew(&shared.store, &hold, &round).await {
+                        hold.end_round(&round, sent);
+                    }
+                    shared.schedule.place(&hold, shared.store.now());
                 });
             }
             schedule.place(&hold, now);
@@ -192,7 +206,6 @@ async fn run(shared: Arc<Shared>, mut doubts: tokio::sync::watch::Receiver<()>) 
         tokio::select! {
             biased;
             () = chores.closed() => return chores.drained_to(0).await,
-            Ok(()) = doubts.changed() => schedule.doubt_all(store.now()),
             () = schedule.alarm(store.clock) => {}
             () = reap(&mut renewals) => {}
         }

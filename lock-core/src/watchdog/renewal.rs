@@ -1,8 +1,10 @@
 //! Renews a hold's keys, telling *unknown* (try again) from *lost*.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 
-use crate::backend::{Claim, Renewal};
+use crate::backend::Renewal;
 use crate::clock::Tick;
 use crate::error::LossReason;
 use crate::hold::{Hold, Round};
@@ -10,23 +12,22 @@ use crate::meters::Meters;
 use crate::store::Store;
 use crate::timing::{self, Pauses};
 
-/// Runs until every key is renewed or the hold has ended. Gives the time at which the earliest
-/// confirmed request was sent.
-pub(super) async fn renew(store: &Store, hold: &Hold, round: Round) -> Tick {
-    let renewals = round.grants.into_iter().enumerate().map(|(index, grant)| {
-        renew_key(store, hold, index, store.claim(grant.claimant, round.ttl))
-    });
-    let sent: Option<Vec<Tick>> = join_all(renewals).await.into_iter().collect();
-    let (sent, now) = (sent.unwrap_or_default(), store.now());
-    hold.extend(sent.iter().map(|&sent| timing::valid_until(sent, round.ttl)), now);
-    sent.into_iter().min().unwrap_or(now)
+/// Runs until every key is renewed, and gives the time at which the earliest confirmed request was
+/// sent. Gives `None` if the hold ends or the round is superseded first.
+pub(super) async fn renew(store: &Store, hold: &Hold, round: &Round) -> Option<Tick> {
+    let renewals = (0..round.grants.len()).map(|index| renew_key(store, hold, round, index));
+    let sent: Vec<Tick> = join_all(renewals).await.into_iter().collect::<Option<_>>()?;
+    let extended = sent.iter().filter(|_| round.extends);
+    hold.extend(extended.map(|&sent| timing::valid_until(sent, round.ttl)), store.now());
+    sent.into_iter().min()
 }
 
-async fn renew_key(store: &Store, hold: &Hold, index: usize, mut claim: Claim) -> Option<Tick> {
+async fn renew_key(store: &Store, hold: &Hold, round: &Round, index: usize) -> Option<Tick> {
+    let mut claim = store.claim(Arc::clone(&round.grants[index].claimant), round.ttl);
     let mut pauses = None;
     loop {
         let sent = store.now();
-        if hold.loss(sent).is_some() {
+        if hold.loss(sent).is_some() || hold.has_superseded(round) {
             return None;
         }
         claim.patience =

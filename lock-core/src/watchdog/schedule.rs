@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::backend::{Doubt, KeyFilter};
 use crate::clock::{Clock, Tick};
+use crate::error::LossReason;
 use crate::hold::Hold;
 use crate::sync::Mutex;
+use crate::timing;
 
 const SHARDS: usize = 16;
 
@@ -28,8 +31,26 @@ struct Timers {
     /// it once and never wakes the thread.
     alarm: Tick,
     patrol_at: Tick,
-    /// When the store last gave reason to doubt its data.
-    doubted_at: Tick,
+    /// Kept for the holds that were on their way here when it came.
+    last_doubt: Option<LastDoubt>,
+}
+
+#[derive(Clone)]
+struct LastDoubt {
+    at: Tick,
+    confirm_by: Tick,
+    keys: KeyFilter,
+}
+
+impl LastDoubt {
+    /// Such a hold may date from just after the loss, so it is given time to show that.
+    fn catch_up_with(&self, hold: &Hold) {
+        let confirm_by = match hold.position(&*self.keys) {
+            Some(_) => self.confirm_by.max(hold.clock.now() + timing::CONFIRM_CROSSED),
+            None => Tick::NEVER,
+        };
+        hold.doubt(confirm_by);
+    }
 }
 
 fn slot(hold: &Arc<Hold>, at: Tick) -> (Tick, usize) {
@@ -60,7 +81,7 @@ impl Schedule {
                 holds: BTreeMap::new(),
                 alarm: Tick::NEVER,
                 patrol_at: Tick::NEVER,
-                doubted_at: Tick::LONG_AGO,
+                last_doubt: None,
             }))
         };
         Self { shards: std::array::from_fn(shard), alarm_moved: Notify::new(), patrol_every }
@@ -68,8 +89,8 @@ impl Schedule {
 
     pub(super) fn place(&self, hold: &Arc<Hold>, as_of: Tick) {
         let mut timers = self.shard_of(hold).lock();
-        if as_of < timers.doubted_at {
-            hold.doubt();
+        if let Some(doubt) = timers.last_doubt.as_ref().filter(|doubt| as_of < doubt.at) {
+            doubt.catch_up_with(hold);
         }
         timers.patrol_at = timers.patrol_at.min(as_of + self.patrol_every);
         let wake = timers.place(hold).min(timers.patrol_at);
@@ -116,13 +137,27 @@ impl Schedule {
         any_held
     }
 
-    pub(super) fn doubt_all(&self, now: Tick) {
+    pub(super) fn doubt(&self, doubt: Doubt, keys: &KeyFilter, now: Tick) {
+        let confirm_by = match doubt {
+            Doubt::Check => Tick::NEVER,
+            Doubt::ConfirmWithin(time) => now + time,
+            Doubt::Lost => now,
+        };
+        let last = LastDoubt { at: now, confirm_by, keys: Arc::clone(keys) };
         for Shard(timers) in &self.shards {
-            let mut timers = timers.lock();
-            (timers.doubted_at, timers.alarm) = (now, now);
-            for hold in std::mem::take(&mut timers.holds).into_values() {
-                hold.doubt();
-                timers.place(&hold);
+            let holds: Vec<Arc<Hold>> = {
+                let mut timers = timers.lock();
+                timers.last_doubt = Some(last.clone());
+                timers.holds.values().cloned().collect()
+            };
+            // Outside the mutex, since the end of a hold wakes tasks and is logged.
+            for hold in holds {
+                match hold.position(&**keys) {
+                    Some(index) if doubt == Doubt::Lost => hold.lose(LossReason::Gone, index),
+                    Some(_) => hold.doubt(confirm_by),
+                    None => continue,
+                }
+                self.place(&hold, now);
             }
         }
     }
@@ -130,7 +165,10 @@ impl Schedule {
     /// Ends when the alarm rings or moves.
     pub(super) async fn alarm(&self, clock: Clock) {
         let alarms = self.shards.iter().map(|Shard(timers)| timers.lock().alarm);
-        let alarm = alarms.min().unwrap_or(Tick::NEVER);
+        let mut alarm = alarms.min().unwrap_or(Tick::NEVER);
+        if clock == Clock::Real && alarm != Tick::NEVER {
+            alarm = alarm.min(clock.now() + timing::LONGEST_SLEEP);
+        }
         tokio::select! {
             biased;
             () = self.alarm_moved.notified() => {}

@@ -167,3 +167,40 @@ async fn a_body_never_starts_on_a_grant_that_lapsed_on_its_way() {
     drop(rival);
     assert!(call.await.unwrap() > 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_finishes_before_it_hears_of_a_forced_release_keeps_its_value() {
+    let locks = MemoryBackend::virtual_time().manager();
+    let body = |_| async { locks.force_release("k").await.unwrap() };
+    assert_eq!(locks.lock("k").run(body).await.unwrap(), 1);
+    let guard = locks.lock("k").acquire().await.unwrap();
+    locks.force_release("k").await.unwrap();
+    guard.release().await.unwrap();
+}
+
+/// On real time, since the watchdog must hear of it during the body's last poll.
+#[tokio::test]
+async fn so_does_one_that_hears_too_late_to_be_stopped_unless_its_lease_broke() {
+    let store = MemoryBackend::new();
+    let (locks, notices) = (store.manager(), store.notices().unwrap());
+    for insist in [false, true] {
+        let body = async |lease: Lease| {
+            locks.force_release("k").await.unwrap();
+            notices.doubt_leases();
+            while lease.is_held() {
+                std::thread::yield_now();
+            }
+            if insist {
+                locks.force_release_now("k").await.unwrap();
+            }
+        };
+        assert_eq!(locks.lock("k").run(body).await.is_err(), insist);
+    }
+}
+
+#[tokio::test]
+async fn the_memory_backends_tokens_rise_from_one_store_to_the_next() {
+    let fence = async || MemoryBackend::new().manager().lock("k").acquire().await.unwrap().fence();
+    let first = fence().await;
+    assert!(fence().await > first && first < 1 << 53);
+}

@@ -3,6 +3,8 @@
 mod admission;
 mod campaign;
 mod cancellation;
+mod doubt;
+mod errors;
 mod limits;
 mod logs;
 mod loss;

@@ -52,6 +52,7 @@ async fn bad_options_are_refused_by_name() {
         (PostgresBackend::builder("redis://127.0.0.1"), "expected postgres://"),
         (PostgresBackend::builder("postgres:///shop"), "no host"),
         (PostgresBackend::builder("postgres://127.0.0.1?sslmode=maybe"), "sslmode"),
+        (PostgresBackend::builder("postgres://127.0.0.1?failover_grace=9"), "`failover_grace`"),
         (PostgresBackend::builder("postgres://127.0.0.1?lock_table="), "table name"),
         (PostgresBackend::builder("postgres://127.0.0.1").pool_size(0), "pool_size"),
         #[cfg(not(feature = "tls"))]
@@ -92,7 +93,10 @@ async fn a_password_with_an_unescaped_at_sign_logs_in() {
 #[tokio::test]
 async fn an_error_carries_the_servers_message_and_not_the_row() {
     let (_, backend, client) = fresh().await;
-    client.batch_execute("ALTER TABLE lock_leases ADD CONSTRAINT no CHECK (false)").await.unwrap();
+    client
+        .batch_execute("ALTER TABLE lock_leases ADD CONSTRAINT no CHECK (false) NOT VALID")
+        .await
+        .unwrap();
     let error = backend.acquire(&claim("secret")).await.unwrap_err();
     let shown = format!("{error} {error:?}");
     assert!(shown.contains("check constraint") && !error.may_have_applied(), "{shown}");

@@ -55,7 +55,7 @@ async fn clients_exclude_each_other_at_every_isolation_level() {
         outrun_the_clock(&client).await;
         set_default(&database, &format!("default_transaction_isolation = '{level}'")).await;
         contend(&managers(&database, 4).await, 3).await;
-        assert_eq!(count(&client, "lock_leases").await, 0);
+        assert_eq!(count(&client, LEASES).await, 0);
         // The hand-offs' tokens came from the sequence too.
         let [holder, waiter] = ["k"; 2].map(claim);
         grant(&backend, &holder).await;

@@ -6,6 +6,7 @@ mod contention;
 mod crashes;
 #[cfg(feature = "tls")]
 mod environment;
+mod failover;
 mod grants;
 mod rows;
 mod setup;

@@ -1,10 +1,11 @@
 //! What the tests share.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lock_core::backend::{Acquisition, Claim};
 use lock_core::{LockBackend, LockManager, Mode};
 use lock_postgres::PostgresBackend;
+pub(crate) use lock_testkit::eventually;
 use lock_testkit::{PostgresDatabase, PostgresServer};
 use tokio::sync::OnceCell;
 use tokio_postgres::Client;
@@ -22,8 +23,9 @@ pub(crate) async fn database() -> PostgresDatabase {
     server().await.create_database().await.unwrap()
 }
 
+/// With no grace, since a new database has forgotten nothing.
 pub(crate) async fn connect(url: String) -> PostgresBackend {
-    PostgresBackend::connect(url).await.unwrap()
+    PostgresBackend::builder(url).restart_grace(Duration::ZERO).connect().await.unwrap()
 }
 
 /// A backend on a new database, and a plain connection to the same.
@@ -44,16 +46,11 @@ pub(crate) async fn grant(backend: &PostgresBackend, claim: &Claim) -> u64 {
     }
 }
 
+/// The table's rows, apart from the server's marker.
+pub(crate) const LEASES: &str = "lock_leases WHERE get_byte(key, 0) <> 255";
+
 pub(crate) async fn count(client: &Client, from: &str) -> i64 {
     client.query_one(&format!("SELECT count(*) FROM {from}"), &[]).await.unwrap().get(0)
-}
-
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !holds().await {
-        assert!(began.elapsed() < LONG / 2, "never happened: {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }
 
 /// Has `callers` on each manager take one key five times, and checks that they never overlap.

@@ -36,7 +36,7 @@ async fn twenty_processes_create_the_table_at_once() {
     for output in children.into_iter().map(|child| child.wait_with_output().unwrap()) {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
-    assert_eq!(count(&client, "locks.lock_leases").await, 20);
+    assert_eq!(count(&client, &format!("locks.{LEASES}")).await, 20);
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn held_locks_pin_no_connection_and_released_ones_leave_no_row() {
     let requests = (0..1000).map(|n| locks.lock(format!("\0{n}")));
     let requests = requests.enumerate().map(|(n, one)| if n % 2 == 0 { one.shared() } else { one });
     let guards = join_all(requests.map(|request| request.acquire())).await;
-    assert_eq!(count(&client, "lock_leases").await, 1000);
+    assert_eq!(count(&client, LEASES).await, 1000);
     assert!(count(&client, "(SELECT DISTINCT xmin::text FROM lock_leases) AS commits").await < 100);
     assert!(sessions(&client, "true").await <= 4);
     eventually("all are idle", async || sessions(&client, "state <> 'idle'").await == 0).await;
@@ -119,7 +119,7 @@ async fn held_locks_pin_no_connection_and_released_ones_leave_no_row() {
         released.unwrap();
     }
     contend(std::slice::from_ref(&locks), 4).await;
-    assert_eq!(count(&client, "lock_leases").await, 0);
+    assert_eq!(count(&client, LEASES).await, 0);
     drop(locks);
     eventually("the connections close", async || sessions(&client, "true").await == 0).await;
 }
@@ -134,7 +134,7 @@ async fn rows_of_crashed_holders_are_swept_away() {
 
     let next = connect(database.url()).await;
     assert!(is_busy(&next, "alive").await);
-    eventually("the row goes", async || count(&client, "lock_leases").await == 1).await;
+    eventually("the row goes", async || count(&client, LEASES).await == 1).await;
     assert!(is_busy(&next, "alive").await);
 }
 
@@ -142,7 +142,10 @@ async fn rows_of_crashed_holders_are_swept_away() {
 async fn one_bad_key_does_not_fail_its_batch() {
     let (_, backend, client) = fresh().await;
     grant(&backend, &claim("damaged")).await;
-    client.batch_execute("UPDATE lock_leases SET body = 'nonsense'").await.unwrap();
+    client
+        .batch_execute("UPDATE lock_leases SET body = 'nonsense' WHERE key = 'damaged'")
+        .await
+        .unwrap();
     grant(&backend, &claim("taken")).await;
     let huge: String = std::iter::repeat_with(fastrand::alphanumeric).take(9000).collect();
     let claims = ["damaged", &huge, "taken", "free", "nul\0"].map(claim);

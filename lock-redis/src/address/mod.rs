@@ -7,7 +7,7 @@ use std::fmt;
 use lock_core::BackendError;
 use redis::{Client, ConnectionAddr, ConnectionInfo};
 
-use crate::context::Safety;
+use crate::safety::Safety;
 
 /// What [`RedisBackend::builder`](crate::RedisBackend::builder) takes: a URL, a [`redis::Client`]
 /// or a [`deadpool_redis::Config`]. A mistake in it is reported on connecting.
@@ -35,10 +35,10 @@ pub(crate) struct Pems {
     pub(crate) key: Option<Vec<u8>>,
 }
 
-#[cfg_attr(not(all(feature = "cluster", feature = "sentinel")), expect(dead_code))]
+#[cfg_attr(not(feature = "sentinel"), expect(dead_code))]
 pub(crate) enum Servers {
-    Single(Box<Client>),
-    Cluster(Vec<Client>),
+    /// One server, or some nodes of a cluster.
+    Seeds(Vec<Client>),
     Sentinel(Box<SentinelGroup>),
 }
 
@@ -71,8 +71,9 @@ impl Target {
         let first = self.addresses[0].clone();
         let addresses = self.addresses.iter().cloned();
         Ok(match self.kind {
-            Kind::Single => Servers::Single(Box::new(open(first)?)),
-            Kind::Cluster => Servers::Cluster(addresses.map(open).collect::<Result<_, _>>()?),
+            Kind::Single | Kind::Cluster => {
+                Servers::Seeds(addresses.map(open).collect::<Result<_, _>>()?)
+            }
             Kind::Sentinel { name, username, password } => {
                 let mut login = redis::RedisConnectionInfo::default();
                 login = username
@@ -137,7 +138,6 @@ fn open_encrypted(_: ConnectionInfo, _: Option<&Pems>) -> Result<Client, Backend
 }
 
 /// A client like `template`, for another server of the same deployment.
-#[cfg(any(feature = "cluster", feature = "sentinel"))]
 pub(crate) fn sibling(template: &Client, host: &str, port: u16) -> Result<Client, BackendError> {
     let (template, host) = (template.get_connection_info(), host.to_owned());
     let address = match template.addr().clone() {

@@ -6,13 +6,13 @@ use lock_core::BackendError;
 use redis::IntoConnectionInfo;
 
 use super::{Kind, Pems, Target, needs_feature};
-use crate::context::Safety;
+use crate::safety::Safety;
 
 const SCHEMES: &str =
     "it must start with redis://, rediss://, redis+cluster://, redis+sentinel:// or unix://";
 
-const OPTIONS: &str = "restart_grace, min_replicas, allow_eviction, tls_ca, tls_cert, tls_key, \
-                       sentinel_username, sentinel_password and protocol (the key prefix is set apart)";
+const OPTIONS: &str = "restart_grace, failover_grace, min_replicas, allow_eviction, tls_ca, tls_cert, \
+                       tls_key, sentinel_username, sentinel_password and protocol (the key prefix is set apart)";
 
 const CURE: &str =
     "in a password, a name or an option's value, percent-encode any of `@ / ? # & =` (`@` is %40)";
@@ -115,6 +115,10 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
             ("restart_grace", _) => {
                 safety.restart_grace = humantime::parse_duration(&value).map_err(|why| bad(&why))?
             }
+            ("failover_grace", _) => {
+                let grace = humantime::parse_duration(&value).map_err(|why| bad(&why))?;
+                safety.failover_grace = Some(grace);
+            }
             ("min_replicas", _) => {
                 safety.min_replicas = Some(value.parse().map_err(|why| bad(&why))?)
             }
@@ -182,7 +186,7 @@ mod tests {
         assert_eq!(hosts("redis+unix:///run/redis.sock?db=2"), ["/run/redis.sock"]);
 
         let target =
-            parse("redis+sentinel://u:p@ss@[::1]/main/3?restart_grace=500ms&min_replicas=2")
+            parse("redis+sentinel://u:p@ss@[::1]/main/3?restart_grace=500ms&min_replicas=2&failover_grace=1m")
                 .unwrap();
         let login = target.addresses[0].redis_settings();
         assert_eq!((login.username(), login.password(), login.db()), (Some("u"), Some("p@ss"), 3));
@@ -190,6 +194,7 @@ mod tests {
             (target.safety.restart_grace, target.safety.min_replicas),
             (Duration::from_millis(500), Some(2))
         );
+        assert_eq!(target.safety.failover_grace, Some(Duration::from_secs(60)));
         assert!(matches!(target.kind, Kind::Sentinel { name, .. } if name == "main"));
     }
 

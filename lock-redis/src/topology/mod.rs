@@ -1,96 +1,119 @@
-//! Which server a call goes to.
+//! Which server a call goes to, and who says that it is still the primary.
 
-#[cfg(feature = "cluster")]
-mod cluster;
+mod quorum;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod slots;
 
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, join_all};
 use lock_core::BackendError;
+use lock_core::backend::Routine;
 
+use self::slots::SlotMap;
 use crate::address::Servers;
-use crate::context::Context;
 use crate::failure::Failure;
-use crate::layout::Slot;
-use crate::node::Node;
-use crate::op::{Op, Outcome};
+use crate::format::layout::Slot;
+use crate::node::{Context, Node};
+use crate::safety::CONSULT_EVERY;
+use crate::script::op::{Action, Op, Outcome};
 
-pub(crate) enum Topology {
-    #[cfg(not(feature = "cluster"))]
-    Single(Arc<Node>),
+pub(crate) struct Topology {
+    shape: Shape,
+    consultations: Routine,
+}
+
+#[derive(Clone)]
+enum Shape {
     /// One server is a cluster that never redirects, so any URL may turn out to name a cluster.
-    #[cfg(feature = "cluster")]
-    Cluster(Arc<cluster::Cluster>),
+    Slots(Arc<SlotMap>),
     #[cfg(feature = "sentinel")]
     Sentinel(Arc<sentinel::Group>),
 }
 
 impl Topology {
     pub(crate) fn new(servers: Servers, context: &Arc<Context>) -> Result<Self, BackendError> {
-        match servers {
-            #[cfg(feature = "cluster")]
-            Servers::Single(client) => {
-                Ok(Self::Cluster(cluster::Cluster::new(vec![*client], context)))
-            }
-            #[cfg(feature = "cluster")]
-            Servers::Cluster(seeds) => Ok(Self::Cluster(cluster::Cluster::new(seeds, context))),
-            #[cfg(not(feature = "cluster"))]
-            Servers::Single(client) => Ok(Self::Single(Node::new(*client, context))),
-            #[cfg(not(feature = "cluster"))]
-            Servers::Cluster(_) => Err(crate::address::needs_feature("Redis Cluster", "cluster")),
+        let shape = match servers {
+            Servers::Seeds(seeds) => Shape::Slots(SlotMap::new(seeds, context)),
             #[cfg(feature = "sentinel")]
-            Servers::Sentinel(group) => Ok(Self::Sentinel(sentinel::Group::new(*group, context))),
+            Servers::Sentinel(group) => Shape::Sentinel(sentinel::Group::new(*group, context)),
             #[cfg(not(feature = "sentinel"))]
             Servers::Sentinel(_) => {
-                Err(crate::address::needs_feature("Redis Sentinel", "sentinel"))
+                return Err(crate::address::needs_feature("Redis Sentinel", "sentinel"));
             }
-        }
+        };
+        Ok(Self { shape, consultations: Routine::new(CONSULT_EVERY) })
     }
 
     /// Sends a call to the server that should have its key.
     pub(crate) async fn send(&self, op: Op) -> Outcome {
-        match self {
-            #[cfg(not(feature = "cluster"))]
-            Self::Single(node) => node.send(op).await,
-            #[cfg(feature = "cluster")]
-            Self::Cluster(cluster) => cluster.send(op).await,
+        // After a quiet spell, an open connection may lead to a server that has been replaced.
+        if !self.consultations.keep_up(|| self.consultation()) && op.action == Action::Acquire {
+            Box::pin(self.consult()).await;
+        }
+        match &self.shape {
+            Shape::Slots(map) => map.send(op).await,
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(group) => group.primary(sentinel::TRUSTED_FOR).await?.send(op).await,
+            Shape::Sentinel(group) => self.primary_of(group).await?.send(op).await,
         }
     }
 
+    /// Asks the arbiter which server is the primary.
+    pub(crate) async fn consult(&self) {
+        self.consultations.run(self.consultation()).await;
+    }
+
     /// The node that a call was sent on to. With `moved`, the slot lives there from now on.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(crate) fn redirect(
         &self,
         host: &str,
         port: u16,
         moved: Option<Slot>,
     ) -> Result<Arc<Node>, BackendError> {
-        #[cfg(feature = "cluster")]
-        #[cfg_attr(not(feature = "sentinel"), expect(irrefutable_let_patterns))]
-        if let Self::Cluster(cluster) = self {
-            return cluster.redirect(host, port, moved);
+        match &self.shape {
+            Shape::Slots(map) => map.redirect(host, port, moved),
+            #[cfg(feature = "sentinel")]
+            Shape::Sentinel(_) => Err(BackendError::refused("the sentinels name a cluster node")),
         }
-        Err(crate::address::needs_feature("Redis Cluster", "cluster"))
     }
 
     /// Every server that holds locks. With `afresh`, a cluster is asked for its shards first.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(crate) async fn primaries(&self, afresh: bool) -> Result<Vec<Arc<Node>>, Failure> {
-        match self {
-            #[cfg(not(feature = "cluster"))]
-            Self::Single(node) => Ok(vec![Arc::clone(node)]),
-            #[cfg(feature = "cluster")]
-            Self::Cluster(cluster) => {
+        self.consultations.keep_up(|| self.consultation());
+        match &self.shape {
+            Shape::Slots(map) => {
                 if afresh {
-                    cluster.discover().await?;
+                    map.discover().await?;
                 }
-                Ok(cluster.primaries())
+                Ok(map.primaries())
             }
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(group) => Ok(vec![group.primary(std::time::Duration::ZERO).await?]),
+            Shape::Sentinel(group) => Ok(vec![self.primary_of(group).await?]),
         }
+    }
+
+    #[cfg(feature = "sentinel")]
+    async fn primary_of(&self, group: &sentinel::Group) -> Result<Arc<Node>, Failure> {
+        if let Some(primary) = group.primary().ok().filter(|primary| primary.failures() == 0) {
+            return Ok(primary);
+        }
+        Box::pin(self.consult()).await;
+        group.primary()
+    }
+
+    /// Says whether the arbiter answered.
+    fn consultation(&self) -> BoxFuture<'static, bool> {
+        let shape = self.shape.clone();
+        Box::pin(async move {
+            match shape {
+                Shape::Slots(map) if map.is_cluster() => quorum::poll(&map).await,
+                Shape::Slots(map) => !join_all(map.primaries().iter().map(|node| node.probe()))
+                    .await
+                    .contains(&false),
+                #[cfg(feature = "sentinel")]
+                Shape::Sentinel(group) => group.refresh().await,
+            }
+        })
     }
 }

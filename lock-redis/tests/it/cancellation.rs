@@ -7,7 +7,7 @@ use lock_core::LockError;
 use tokio::time::sleep;
 
 use crate::child::{self, Child};
-use crate::support::{Presence, Rig, eventually, manager};
+use crate::support::{Occupant, Rig, eventually, manager};
 
 #[global_allocator]
 static ALLOCATOR: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
@@ -99,7 +99,7 @@ async fn the_key_is_freed_however_the_body_ends() {
     assert!(panicked.unwrap_err().is_panic());
     rig.admin.until_empty().await;
 
-    Presence::enter(rig.a.lock("k")).await.1.abort();
+    Occupant::enter(rig.a.lock("k")).await.abort();
     rig.admin.until_empty().await;
 }
 
@@ -131,6 +131,6 @@ async fn keys_connections_and_memory_return_to_a_constant_after_many_keys() {
     let rig = Rig::start().await;
     let mut child = Child::spawn(&rig.server.url_via(rig.proxy.address()));
     assert_eq!(child.hear().await, "idle");
-    assert_eq!(rig.admin.ask::<u64>("DBSIZE").await, 1, "only the token counter stays");
+    assert_eq!(rig.admin.ask::<u64>("DBSIZE").await, 2, "only the counter and the marker stay");
     assert!(rig.proxy.stats().connections_open <= 4, "one for each runtime of each client");
 }

@@ -10,8 +10,9 @@ use lock_testkit::{RedisCluster, RedisNode};
 use tokio::time::sleep;
 
 use crate::connecting::{as_documented_user, assert_nothing_was_denied, documented_acl, exercise};
-use crate::replicas::outlives_a_failover;
-use crate::support::{Admin, TTL, cause, manager};
+use crate::replicas::{outlives_a_failover, shrugs_off};
+use crate::support::{Admin, Occupant, TTL, cause, manager, newcomer, succeeds};
+use crate::unchecked::needs;
 
 const STEADY: Duration = Duration::from_secs(60);
 
@@ -144,4 +145,48 @@ async fn a_primary_that_is_cut_off_from_its_peers_grants_nothing() {
     let (old, new) =
         tokio::join!(old_client.lock("{s}a").acquire(), new_client.lock("{s}b").acquire());
     assert!(cause(old).contains("replicas") && cause(new).contains("replicas"));
+}
+
+#[tokio::test]
+async fn a_cluster_that_forbids_cluster_nodes_needs_min_replicas() {
+    let cluster =
+        RedisCluster::builder().replicas(1).failure_timeout(STEADY).start().await.unwrap();
+    for node in cluster.nodes() {
+        let admin = Admin(node.connection().await.unwrap());
+        admin.run(&format!("{} +cluster|slots +asking", documented_acl())).await;
+    }
+    needs(&as_documented_user(&cluster.url()), &["min_replicas=1"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flushed_shard_stops_its_own_holders_and_no_others() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let (a, flushed) = (newcomer(&cluster.url()), cluster.primary_of("lock:k").await.unwrap());
+    assert!(cluster.primary_of("lock:b").await.unwrap() != flushed);
+    let (holder, bystander) =
+        tokio::join!(Occupant::enter(a.lock("k")), Occupant::enter(a.lock("b")));
+    Admin(flushed.connection().await.unwrap()).run("FLUSHALL").await;
+    drop(succeeds(&holder, &newcomer(&cluster.url())).await);
+    assert!(bystander.is_inside());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_whose_primary_keeps_one_replica_in_a_split_stops_in_time() {
+    let builder = RedisCluster::builder().replicas(2).failure_timeout(Duration::from_secs(3));
+    let cluster = builder.start().await.unwrap();
+    let a = newcomer(&cluster.url());
+    a.lock("k").run(|_| async {}).await.unwrap();
+    let replica = cluster.replicas_of("lock:k").await.unwrap()[0];
+    cluster.split(&[cluster.primary_of("lock:k").await.unwrap(), replica]).unwrap();
+    let holder = Occupant::enter(a.lock("k")).await;
+    cluster.settle().await.unwrap();
+    drop(succeeds(&holder, &newcomer(&cluster.url())).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_dies_costs_no_lock_before_the_cluster_notices() {
+    let cluster =
+        RedisCluster::builder().replicas(1).failure_timeout(STEADY).start().await.unwrap();
+    let replica = cluster.replicas_of("lock:k").await.unwrap()[0];
+    shrugs_off(&cluster.url(), || replica.kill().unwrap()).await;
 }

@@ -32,7 +32,6 @@ deployment!(
         .start()
 );
 
-#[cfg(feature = "cluster")]
 deployment!(
     cluster,
     lock_testkit::RedisCluster,

@@ -11,6 +11,9 @@ use lock_testkit::RedisServer;
 use crate::child::{self, Child};
 use crate::support::{Admin, Rig, TTL, cause, eventually, manager, until_waiting};
 
+/// What a server needs if it forbids INFO.
+const VOUCHED: &str = "&allow_eviction=true&min_replicas=0";
+
 /// Uses every script: a grant, a renewal, a group, a queue, a hand-off and inspection.
 pub(crate) async fn exercise(locks: &LockManager) {
     let reader = || locks.lock("k").shared().ttl(TTL).acquire();
@@ -145,19 +148,19 @@ impl std::io::Write for Log {
 }
 
 #[tokio::test]
-async fn without_info_or_pubsub_locks_work_and_one_line_says_so() {
+async fn without_info_or_pubsub_locks_work_and_one_line_says_that_waiters_poll() {
     if let Some(url) = child::role() {
         let log = Log::default();
         let writer = log.clone();
         tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
         exercise(&manager(&url).await).await;
         let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
-        assert_eq!(log.lines().count(), 2, "{log}");
-        return assert!(log.contains("refuses INFO") && log.contains("refuses SUBSCRIBE"), "{log}");
+        assert_eq!(log.lines().count(), 1, "{log}");
+        return assert!(log.contains("refuses SUBSCRIBE"), "{log}");
     }
     let rig = Rig::start().await;
     rig.admin.run(&format!("{} -info resetchannels", documented_acl())).await;
-    Child::spawn(&as_documented_user(&rig.server.url())).succeeds().await;
+    Child::spawn(&(as_documented_user(&rig.server.url()) + VOUCHED)).succeeds().await;
 }
 
 #[cfg(feature = "tls")]
@@ -193,7 +196,6 @@ async fn tls_works_with_a_private_authority_and_a_client_certificate() {
 fn a_url_that_needs_a_missing_feature_names_it() {
     for (url, feature, enabled) in [
         ("rediss://127.0.0.1", "`tls`", cfg!(feature = "tls")),
-        ("redis+cluster://127.0.0.1", "`cluster`", cfg!(feature = "cluster")),
         ("redis+sentinel://127.0.0.1/main", "`sentinel`", cfg!(feature = "sentinel")),
     ] {
         let refusal = RedisBackend::builder(url).connect_lazy().err();
@@ -213,7 +215,7 @@ async fn a_server_that_looks_standalone_but_answers_crossslot_just_works() {
     Admin(node.connection().await.unwrap())
         .run("ACL SETUSER blind on >blind ~* &* +@all -info -cluster")
         .await;
-    for url in [node.url(), node.url().replace("://", "://blind:blind@")] {
+    for url in [node.url(), node.url().replace("://", "://blind:blind@") + VOUCHED] {
         let locks = manager(&url).await;
         let guard =
             locks.lock_all((0..50).map(|n| n.to_string())).ttl(TTL).acquire().await.unwrap();

@@ -58,6 +58,11 @@ async fn a_full_server_refuses_grants_but_still_renews_and_releases() {
         .await;
     guard.release().await.unwrap();
     assert!(!rig.admin.has("k").await);
+
+    // It takes a marker too, or holders could not be told of a restart.
+    rig.admin.run("FLUSHALL").await;
+    RedisBackend::connect(rig.server.url()).await.unwrap();
+    assert_eq!(rig.admin.ask::<u64>("DBSIZE").await, 1);
 }
 
 #[tokio::test]

@@ -113,3 +113,14 @@ async fn clients_whose_prefixes_overlap_still_exclude_each_other() {
             .unwrap();
     assert!(bare.lock("lock:k").try_acquire().await.unwrap().is_none());
 }
+
+#[tokio::test]
+async fn the_marker_is_written_in_its_documented_form() {
+    let rig = Rig::start().await;
+    let get = redis::Cmd::get(b"lock:\xffserver{3560}");
+    let marker: String = get.query_async(&mut rig.admin.0.clone()).await.unwrap();
+    let (fields, info): (Vec<&str>, String) =
+        (marker.split(' ').collect(), rig.admin.ask("INFO server").await);
+    assert_eq!((fields.len(), fields[0], fields[3]), (12, "dl1", "restart"), "{marker}");
+    assert!(info.contains(&format!("run_id:{}", fields[5].strip_suffix("/0").unwrap())));
+}

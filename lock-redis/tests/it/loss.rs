@@ -7,23 +7,17 @@ use lock_core::{LockError, LossReason};
 use rustix::process::Signal;
 
 use crate::child::{self, Child};
-use crate::support::{Presence, Rig, SOON, TTL, manager};
+use crate::support::{Occupant, Rig, SOON, TTL, manager, reason};
 
 #[tokio::test]
 async fn a_deleted_key_is_lost_at_the_next_renewal_and_not_recreated() {
     let rig = Rig::start().await;
     for request in [rig.a.lock("k"), rig.a.lock("k").shared()] {
-        let calls = [Presence::enter(request.clone().ttl(TTL)).await.1];
+        let holder = Occupant::enter(request.clone().ttl(TTL)).await;
         let _second_reader = request.try_acquire().await.unwrap();
         rig.admin.run("DEL lock:k").await;
-        for call in calls {
-            // `Gone`, not `Expired`: a renewal found out before the lease ran out.
-            let error = call.await.unwrap().unwrap_err();
-            assert!(
-                matches!(error, LockError::Lost { reason: LossReason::Gone, finished: false, .. }),
-                "{error}"
-            );
-        }
+        // `Gone`, not `Expired`: a renewal found out before the lease ran out.
+        assert_eq!(reason(holder.loss().await), LossReason::Gone);
         assert!(!rig.admin.has("k").await);
     }
 }
@@ -31,7 +25,7 @@ async fn a_deleted_key_is_lost_at_the_next_renewal_and_not_recreated() {
 #[tokio::test]
 async fn a_black_holed_holder_is_dropped_before_the_next_enters() {
     let rig = Rig::start().await;
-    let (a, call) = Presence::enter(rig.a.lock("k").ttl(TTL * 2)).await;
+    let a = Occupant::enter(rig.a.lock("k").ttl(TTL * 2)).await;
     rig.proxy.go_silent();
     let began = Instant::now();
     // Polls, to enter the moment that Redis allows it.
@@ -40,10 +34,7 @@ async fn a_black_holed_holder_is_dropped_before_the_next_enters() {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     assert!(!a.is_inside());
-    assert!(matches!(
-        call.await.unwrap(),
-        Err(LockError::Lost { reason: LossReason::Expired, .. })
-    ));
+    assert_eq!(reason(a.loss().await), LossReason::Expired);
 }
 
 #[tokio::test]
@@ -123,4 +114,39 @@ async fn calls_on_one_thread_take_turns_and_a_guard_may_change_threads() {
     let guard = rig.a.lock("k").acquire().await.unwrap();
     std::thread::spawn(|| guard.release_blocking()).join().unwrap().unwrap();
     assert!(!rig.admin.has("k").await);
+}
+
+/// A stop, with `CLOCK_MONOTONIC` set back by its length, stands in for a suspended machine.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_holder_suspended_past_its_lease_is_not_polled_again() {
+    if let Some(url) = child::role() {
+        let locks = manager(&url).await;
+        let guard = locks.lock("guarded").ttl(TTL * 4).acquire().await.unwrap();
+        let call = locks.lock("k").ttl(TTL * 4).run(|_| async {
+            let wall = std::time::SystemTime::now();
+            child::say("held");
+            while wall.elapsed().unwrap() < TTL * 4 {
+                tokio::task::yield_now().await;
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            tokio::task::yield_now().await;
+            child::say("polled again");
+        });
+        let (lost, call) = tokio::join!(guard.lost(), call);
+        return child::say(format_args!("{lost:?} {:?}", reason(call.unwrap_err())));
+    }
+    let (rig, clocks) = (Rig::start().await, lock_testkit::ShiftedClocks::new().unwrap());
+    let mut command = tokio::process::Command::new(std::env::current_exe().unwrap());
+    command.envs(clocks.environment());
+    let mut a = Child::spawn_with(command, &rig.server.url_via(rig.proxy.address()));
+    a.hear().await;
+    a.signal(Signal::STOP);
+    let stopped = Instant::now();
+    // So that only its own clock can tell it.
+    rig.proxy.go_silent();
+    let _next = rig.b.lock("k").acquire().await.unwrap();
+    clocks.hold_back_monotonic(stopped.elapsed());
+    a.signal(Signal::CONT);
+    assert_eq!(a.hear().await, "Expired Expired");
 }

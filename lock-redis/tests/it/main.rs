@@ -2,18 +2,19 @@
 
 mod cancellation;
 mod child;
-#[cfg(feature = "cluster")]
 mod cluster;
 mod conformance;
 mod connecting;
+mod data_loss;
 mod errors;
 mod layout;
 mod loss;
 mod model;
 mod renewal;
 mod replicas;
-mod restart;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod support;
+mod two_primaries;
+mod unchecked;
 mod waiting;

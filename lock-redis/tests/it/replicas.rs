@@ -1,12 +1,11 @@
 //! Grants and renewals count only once replicas have them.
 
-use lock_core::{LockError, LossReason};
+use lock_core::LossReason;
 use lock_testkit::RedisReplicaPair;
 
-use crate::support::{Admin, Presence, Rig, SOON, TTL, cause, manager, until_waiting};
+use crate::support::{Admin, Occupant, Rig, TTL, cause, manager, newcomer, reason, until_waiting};
 
 /// `guard` holds "k" from before the failover.
-#[cfg(any(feature = "cluster", feature = "sentinel"))]
 pub(crate) async fn outlives_a_failover(
     guard: lock_core::LockGuard,
     rival: &lock_core::LockManager,
@@ -49,12 +48,11 @@ async fn an_unconfirmed_grant_is_an_error_and_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn an_unconfirmed_renewal_does_not_extend_the_lease() {
+async fn without_a_failover_grace_an_unconfirmed_renewal_does_not_extend_the_lease() {
     let pair = RedisReplicaPair::start().await.unwrap();
-    let (_, call) = Presence::enter(manager(&pair.url()).await.lock("k").ttl(TTL)).await;
+    let holder = Occupant::enter(manager(&pair.url()).await.lock("k").ttl(TTL)).await;
     pair.replica().freeze().unwrap();
-    let ended = tokio::time::timeout(SOON, call).await.expect("the lease was extended");
-    assert!(matches!(ended.unwrap(), Err(LockError::Lost { reason: LossReason::Expired, .. })));
+    assert_eq!(reason(holder.loss().await), LossReason::Expired);
 }
 
 #[tokio::test]
@@ -84,4 +82,31 @@ async fn min_replicas_is_required_even_with_none_attached() {
     let rig = Rig::start().await;
     let locks = manager(&format!("{}&min_replicas=1", rig.server.url())).await;
     assert!(cause(locks.lock("k").acquire().await).contains("0 of the 1 replicas"));
+}
+
+/// Requires that `mishap` costs a short lease nothing, and that grants resume within 15 s.
+pub(crate) async fn shrugs_off(url: &str, mishap: impl FnOnce()) {
+    let locks = newcomer(url);
+    let holder = Occupant::enter(locks.lock("k").ttl(TTL * 2)).await;
+    mishap();
+    let began = std::time::Instant::now();
+    // The last try may have begun just before they resume.
+    while locks.lock("{lock:k}other").run(|_| async {}).await.is_err() {
+        assert!(began.elapsed().as_secs() < 15, "grants did not resume");
+    }
+    newcomer(url).lock("{lock:k}other").run(|_| async {}).await.unwrap();
+    tokio::time::sleep(TTL * 4).await;
+    assert!(holder.is_inside(), "a healthy lock was lost");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_dies_costs_no_lock() {
+    let pair = RedisReplicaPair::start().await.unwrap();
+    shrugs_off(&pair.url(), || pair.replica().kill().unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_falls_silent_costs_no_lock() {
+    let pair = RedisReplicaPair::start().await.unwrap();
+    shrugs_off(&pair.url(), || pair.replica().freeze().unwrap()).await;
 }

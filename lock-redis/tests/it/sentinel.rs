@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use lock_redis::RedisBackend;
-use lock_testkit::RedisSentinel;
+use lock_testkit::{Proxy, RedisSentinel};
 
 use crate::connecting::{as_documented_user, assert_nothing_was_denied, documented_acl, exercise};
-use crate::replicas::outlives_a_failover;
-use crate::support::{Admin, cause, manager};
+use crate::replicas::{outlives_a_failover, shrugs_off};
+use crate::support::{Admin, Occupant, cause, eventually, manager, newcomer, succeeds};
 
 #[tokio::test]
 async fn a_held_lock_and_its_client_follow_a_crash_of_the_primary() {
@@ -66,4 +66,62 @@ async fn a_minority_of_frozen_nodes_stops_nothing() {
     let misnamed = group.url().replace(&format!("/{}", group.name()), "/nobody");
     let error = RedisBackend::connect(misnamed).await.unwrap_err().to_string();
     assert!(error.contains("no primary named \"nobody\""), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_on_the_side_without_sentinels_stops_in_time() {
+    let group = RedisSentinel::start().await.unwrap();
+    let links = group.sentinels().iter().map(|sentinel| Proxy::start(sentinel.address()).unwrap());
+    let links: Vec<Proxy> = links.collect();
+    let addresses: Vec<String> = links.iter().map(|link| link.address().to_string()).collect();
+    let a = newcomer(&format!("redis+sentinel://{}/{}", addresses.join(","), group.name()));
+    a.lock("warm").run(|_| async {}).await.unwrap();
+
+    group.split(&[group.primary().await.unwrap(), group.replicas().await.unwrap()[0]]).unwrap();
+    // A majority of the data nodes has this lock, but not the one that will be promoted.
+    let holder = Occupant::enter(a.lock("k")).await;
+    links.iter().for_each(Proxy::go_silent);
+    group.settle().await.unwrap();
+    let _guard = succeeds(&holder, &newcomer(&group.url())).await;
+    assert!(a.lock("k").try_acquire().await.is_err(), "the old primary grants");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinels_that_are_down_cost_no_lock_while_every_replica_answers() {
+    let group = RedisSentinel::start().await.unwrap();
+    let locks = newcomer(&group.url());
+    let holder = Occupant::enter(locks.lock("k").ttl(Duration::from_secs(3))).await;
+    group.sentinels()[0].kill().unwrap();
+    group.sentinels()[1..].iter().for_each(|sentinel| sentinel.freeze().unwrap());
+    for _ in 0..8 {
+        locks.lock("other").run(|_| tokio::time::sleep(Duration::from_secs(1))).await.unwrap();
+    }
+    assert!(holder.is_inside());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replicas_that_die_cost_no_lock_before_the_sentinels_notice() {
+    let group =
+        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+    let replicas = group.replicas().await.unwrap();
+    shrugs_off(&group.url(), || replicas.iter().for_each(|one| one.freeze().unwrap())).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_is_not_announced_is_waited_for() {
+    let group =
+        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+    for replica in group.replicas().await.unwrap() {
+        Admin(replica.connection().await.unwrap()).run("CONFIG SET replica-announced no").await;
+    }
+    for sentinel in group.sentinels() {
+        let (admin, list) =
+            (Admin(sentinel.connection().await.unwrap()), "SENTINEL REPLICAS locks");
+        let hidden = async || admin.ask::<Vec<redis::Value>>(list).await.is_empty();
+        eventually("the replicas are hidden", hidden).await;
+    }
+    let primary = group.primary().await.unwrap();
+    primary.cut_off_from_peers().unwrap();
+    Admin(primary.connection().await.unwrap()).run("CLIENT KILL TYPE replica").await;
+    assert!(cause(manager(&group.url()).await.lock("k").acquire().await).contains("replicas"));
 }

@@ -1,12 +1,12 @@
 //! What the tests share.
 
+use std::cell::RefCell;
 use std::fmt::Debug;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use lock_core::{LockError, LockManager};
+use lock_core::{LockError, LockGuard, LockManager, LossReason};
 use lock_redis::RedisBackend;
+pub(crate) use lock_testkit::{Occupant, eventually};
 use lock_testkit::{Proxy, RedisServer, RedisServerBuilder};
 use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
@@ -51,7 +51,7 @@ pub(crate) async fn manager(url: &str) -> LockManager {
 
 /// The URL with the restart grace that users get.
 pub(crate) fn with_grace(url: &str) -> String {
-    url.replace("?restart_grace=0s", "")
+    url.replace("?restart_grace=0s&", "?").replace("?restart_grace=0s", "")
 }
 
 #[derive(Clone)]
@@ -72,12 +72,12 @@ impl Admin {
         self.ask(&format!("EXISTS lock:{key}")).await
     }
 
-    /// Every key but the token counter.
+    /// Every key but the token counter and the marker.
     pub(crate) async fn keys(&self) -> Vec<String> {
         let names: Vec<Vec<u8>> = self.ask("KEYS *").await;
         let mut names: Vec<String> =
             names.iter().map(|name| name.escape_ascii().to_string()).collect();
-        names.retain(|name| !name.contains("\\xfffence"));
+        names.retain(|name| !name.contains("\\xfffence") && !name.contains("\\xffserver"));
         names.sort();
         names
     }
@@ -100,14 +100,6 @@ impl Admin {
     }
 }
 
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !holds().await {
-        assert!(began.elapsed() < SOON, "never happened: {what}");
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-}
-
 pub(crate) async fn until_waiting(locks: &LockManager, key: &str, waiters: usize) {
     eventually("the waiters queue", async || {
         locks.inspect(key).await.unwrap().waiters.len() == waiters
@@ -124,36 +116,28 @@ pub(crate) fn cause<T: Debug>(result: Result<T, LockError>) -> String {
     }
 }
 
-/// Shows whether a body is still alive.
-#[derive(Clone, Default)]
-pub(crate) struct Presence(Arc<AtomicBool>);
+/// A manager with the graces that users get, which connects on its first call.
+pub(crate) fn newcomer(url: &str) -> LockManager {
+    let backend = RedisBackend::builder(with_grace(url)).connect_lazy().unwrap();
+    LockManager::builder(backend).wait(SOON * 2).build()
+}
 
-impl Presence {
-    pub(crate) fn is_inside(&self) -> bool {
-        self.0.load(Ordering::SeqCst)
-    }
+/// Requires that `rival` gets "k", and that `holder` has been stopped by then.
+pub(crate) async fn succeeds(holder: &Occupant, rival: &LockManager) -> LockGuard {
+    let taken = RefCell::new(None);
+    eventually("the rival enters", async || {
+        taken.replace(rival.lock("k").acquire().await.ok());
+        taken.borrow().is_some()
+    })
+    .await;
+    assert!(!holder.is_inside(), "two bodies at once");
+    taken.take().unwrap()
+}
 
-    /// A body that runs until it is dropped.
-    pub(crate) async fn stay(self) {
-        struct Leave(Presence);
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                self.0.0.store(false, Ordering::SeqCst);
-            }
-        }
-        self.0.store(true, Ordering::SeqCst);
-        let _leave = Leave(self);
-        std::future::pending().await
-    }
-
-    /// Starts a call that stays inside `key`, and waits until it has entered.
-    pub(crate) async fn enter(
-        request: lock_core::LockRequest,
-    ) -> (Self, tokio::task::JoinHandle<Result<(), LockError>>) {
-        let presence = Self::default();
-        let body = presence.clone();
-        let call = tokio::spawn(request.run(|_| body.stay()));
-        eventually("the body starts", async || presence.is_inside()).await;
-        (presence, call)
+#[track_caller]
+pub(crate) fn reason(error: LockError) -> LossReason {
+    match error {
+        LockError::Lost { reason, finished: false, .. } => reason,
+        other => panic!("expected a stopped body, got {other:?}"),
     }
 }

@@ -13,11 +13,13 @@ mod queue;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use lock_core::backend::{Acquisition, Capabilities, Claim, OwnerToken};
 use lock_core::{LockBackend, LockError, LockManager, Mode};
+
+use crate::eventually;
 
 /// The cases, one function each.
 #[doc(hidden)]
@@ -202,14 +204,6 @@ async fn grant(backend: &Backend, claim: &Claim) -> u64 {
 
 async fn is_busy(backend: &Backend, claim: &Claim) -> bool {
     backend.acquire(claim).await.unwrap() == Acquisition::Busy
-}
-
-async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let began = Instant::now();
-    while !holds().await {
-        assert!(began.elapsed() < EVENTUALLY, "never happened: {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
 }
 
 async fn until_waiting(locks: &LockManager, key: &str, waiters: usize) {

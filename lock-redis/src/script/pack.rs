@@ -1,31 +1,15 @@
-//! Packs calls into script invocations, and unpacks the replies.
+//! Packs calls into script invocations.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use lock_core::Mode;
 use lock_core::backend::{Claim, Revocation};
-use redis::{Cmd, Value};
+use redis::Cmd;
 
-use crate::failure::Failure;
-use crate::layout::{Helper, Layout, Slot};
-use crate::op::{Action, Answer, Delivery, Op, Outcome};
-use crate::record;
-
-struct Script {
-    source: &'static str,
-    hash: String,
-}
-
-impl Script {
-    fn new(source: &'static str) -> Self {
-        Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
-    }
-}
-
-static LOCK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/lock.lua")));
-static RENEW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/renew.lua")));
-static INSPECT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/inspect.lua")));
+use super::op::{Action, Delivery, Member, Op};
+use super::source::{INSPECT, LOCK, RENEW, Script};
+use crate::format::layout::{Helper, Layout, Slot};
+use crate::format::record;
 
 /// Calls of one form can share an invocation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,9 +28,6 @@ fn form(action: Action) -> Form {
         Action::Inspect => Form::Inspect,
     }
 }
-
-/// An op, and the index of its outcome.
-pub(crate) type Member<'a> = (usize, &'a Op);
 
 /// What it takes to write a connection's invocations.
 #[derive(Clone, Copy)]
@@ -141,11 +122,7 @@ struct Args {
 impl Args {
     fn start(script: &Script, with_source: bool, keys: usize, calls: usize) -> Self {
         let mut command = Cmd::with_capacity(16 + 2 * calls, 320 + 96 * calls);
-        match with_source {
-            true => command.arg("EVAL").arg(script.source),
-            false => command.arg("EVALSHA").arg(&script.hash),
-        };
-        command.arg(keys);
+        script.invoke(&mut command, with_source, keys);
         Self { command, scratch: Vec::with_capacity(256) }
     }
 
@@ -179,67 +156,4 @@ fn millis(duration: Duration) -> u64 {
         .as_secs()
         .saturating_mul(1000)
         .saturating_add(duration.subsec_nanos().div_ceil(1_000_000).into())
-}
-
-/// Gives each member of one invocation its outcome.
-pub(crate) fn unpack(server: &str, members: &[Member<'_>], reply: Value, outcomes: &mut [Outcome]) {
-    let (token, exceptions) = match &reply {
-        Value::ServerError(error) => {
-            let failure = Failure::from_error_reply(server, error);
-            return members.iter().for_each(|&(index, _)| outcomes[index] = Err(failure.clone()));
-        }
-        _ if members[0].1.action == Action::Inspect => {
-            return outcomes[members[0].0] = Ok(Answer::Snapshot(Box::new(reply)));
-        }
-        Value::Array(items) => (items.first(), items.get(1..).unwrap_or_default()),
-        token => (Some(token), &[][..]),
-    };
-    let well_formed = match token {
-        Some(&Value::Int(token)) => {
-            for &(index, op) in members {
-                let granted = op.action == Action::Acquire;
-                outcomes[index] = Ok(if granted {
-                    Answer::Granted { fence: token as u64 }
-                } else {
-                    Answer::Done
-                });
-            }
-            exceptions
-                .chunks(3)
-                .all(|exception| unpack_exception(server, members, exception, outcomes).is_some())
-        }
-        _ => false,
-    };
-    if !well_formed {
-        members.iter().for_each(|&(index, _)| outcomes[index] = Err(Failure::unreadable(server)));
-    }
-}
-
-fn unpack_exception(
-    server: &str,
-    members: &[Member<'_>],
-    exception: &[Value],
-    outcomes: &mut [Outcome],
-) -> Option<()> {
-    let [Value::Int(position), Value::BulkString(answer), detail] = exception else { return None };
-    let &(index, _) = members.get(usize::try_from(position - 1).ok()?)?;
-    outcomes[index] = match (answer.as_slice(), detail) {
-        (b"granted", &Value::Int(fence)) => Ok(Answer::Granted { fence: fence as u64 }),
-        (b"queued", &Value::Int(ticket)) => {
-            Ok(Answer::Queued { ticket: ticket as u64, notified: false })
-        }
-        (b"permits", &Value::Int(in_use)) => Ok(Answer::PermitsDiffer { in_use: in_use as u32 }),
-        (b"count", &Value::Int(count)) => Ok(Answer::Count(count as usize)),
-        (b"busy", _) => Ok(Answer::Busy),
-        (b"vacant", _) => Ok(Answer::Vacant),
-        (b"done", _) => Ok(Answer::Done),
-        (b"not_held", _) => Ok(Answer::NotHeld),
-        (b"revoked", _) => Ok(Answer::Revoked),
-        (b"in_group", _) => Ok(Answer::InGroup),
-        (b"error", Value::BulkString(text)) => {
-            Err(Failure::from_reply(server, &String::from_utf8_lossy(text)))
-        }
-        _ => return None,
-    };
-    Some(())
 }

@@ -1,17 +1,18 @@
 //! The subscription on which one link's waiters hear that their turn has come.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use lock_core::backend::{Handoff, OwnerToken};
+use lock_core::backend::monitor::StoreTime;
+use lock_core::backend::{Handoff, OwnerToken, uptime};
 use parking_lot::Mutex;
 use redis::{Client, RedisError, Value};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use crate::context::Context;
+use super::context::Context;
+use super::health::Health;
 
 /// How often a subscription is pinged, and how long it has to answer.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -20,7 +21,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Opened when a call first has to queue, so a program without contention never pays for it.
-pub(crate) struct Wakeups {
+pub(super) struct Wakeups {
     shared: Arc<Shared>,
     task: Mutex<Option<(AbortHandle, Instant)>>,
 }
@@ -29,37 +30,34 @@ struct Shared {
     context: Arc<Context>,
     /// Names the channel.
     listener: String,
-    subscribed: AtomicBool,
-    /// Whether a hand-off is as good as a confirmed grant. If not, the waiter must ask.
-    trusted: AtomicBool,
+    health: Arc<Mutex<Health>>,
+    /// While there is a subscription, the uptime before it began to connect.
+    subscribed: Mutex<Option<Duration>>,
 }
 
 impl Wakeups {
-    pub(crate) fn new(context: Arc<Context>) -> Self {
+    pub(super) fn new(context: Arc<Context>, health: Arc<Mutex<Health>>) -> Self {
         let listener = OwnerToken::random().to_string();
-        let shared = Shared {
-            context,
-            listener,
-            subscribed: AtomicBool::new(false),
-            trusted: AtomicBool::new(false),
-        };
+        let shared = Shared { context, listener, health, subscribed: Mutex::new(None) };
         Self { shared: Arc::new(shared), task: Mutex::new(None) }
     }
 
-    pub(crate) fn listener(&self) -> &str {
+    pub(super) fn listener(&self) -> &str {
         &self.shared.listener
     }
 
-    pub(crate) fn is_subscribed(&self) -> bool {
-        self.shared.subscribed.load(Ordering::Acquire)
+    pub(super) fn is_subscribed(&self) -> bool {
+        let since = self.shared.health.lock().monitor.connected_since();
+        self.shared.subscribed.lock().is_some_and(|opened| opened >= since)
     }
 
-    pub(crate) fn trust(&self, trusted: bool) {
-        self.shared.trusted.store(trusted, Ordering::Release);
-    }
-
-    pub(crate) fn subscribe(&self, client: &Client) {
+    pub(super) fn subscribe(&self, client: &Client) {
         let mut task = self.task.lock();
+        let since = self.shared.health.lock().monitor.connected_since();
+        // It may be listening to a server that has been replaced.
+        if self.shared.subscribed.lock().take_if(|opened| *opened < since).is_some() {
+            task.take().inspect(|(task, _)| task.abort());
+        }
         if task.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= RETRY)
         {
             let listening = tokio::spawn(listen(Arc::clone(&self.shared), client.clone()));
@@ -77,6 +75,7 @@ impl Drop for Wakeups {
 }
 
 async fn listen(shared: Arc<Shared>, client: Client) {
+    let opened = uptime();
     let opening = async {
         let mut pubsub = client.get_async_pubsub().await?;
         pubsub.subscribe(shared.context.layout.channel(&shared.listener)).await?;
@@ -94,14 +93,16 @@ async fn listen(shared: Arc<Shared>, client: Client) {
         _ => return,
     };
 
-    shared.trusted.store(false, Ordering::Release);
-    shared.subscribed.store(true, Ordering::Release);
+    *shared.subscribed.lock() = Some(opened);
+    let trusts = |handoff: &Handoff| {
+        let now = uptime();
+        let time = StoreTime { micros: handoff.fence, sent: now, received: now };
+        shared.health.lock().trusts_handoff(opened, time)
+    };
     let receiving = async {
         while let Some(message) = messages.next().await {
             match parse(message.get_payload_bytes()) {
-                Some(handoff) if shared.trusted.load(Ordering::Acquire) => {
-                    shared.context.notices.hand_off(handoff)
-                }
+                Some(handoff) if trusts(&handoff) => shared.context.notices.hand_off(handoff),
                 Some(handoff) => shared.context.notices.nudge(handoff.owner),
                 None => {}
             }
@@ -120,7 +121,7 @@ async fn listen(shared: Arc<Shared>, client: Client) {
         () = receiving => {}
         () = pinging => {}
     }
-    shared.subscribed.store(false, Ordering::Release);
+    *shared.subscribed.lock() = None;
     shared.context.notices.nudge_all();
 }
 

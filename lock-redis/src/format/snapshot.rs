@@ -6,7 +6,7 @@ use std::time::Duration;
 use lock_core::{BackendError, HolderInfo, HolderState, LockInfo, Mode, WaiterInfo};
 use redis::Value;
 
-use crate::record::{self, Record};
+use crate::format::record::{self, Record};
 
 type Reply = ((u64, u64), Option<Vec<u8>>, i64, Vec<String>, HashMap<String, f64>, Vec<String>);
 

@@ -1,4 +1,4 @@
-//! Redis Cluster's slot map.
+//! Which node owns each slot. A lone server owns them all.
 //!
 //! A call for a node that has been failing goes to a healthy one first. That one redirects it to
 //! whoever owns the slot now, so a failover is followed without a timer and stalls no other shard.
@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 use redis::{Client, Value};
 
 use crate::address::sibling;
-use crate::context::Context;
 use crate::failure::{Failure, host_named_by, split_address};
-use crate::layout::{SLOTS, Slot};
-use crate::node::Node;
-use crate::op::{Op, Outcome};
+use crate::format::layout::{Layout, SLOTS, Slot};
+use crate::node::{Context, Node};
+use crate::safety::Arbiter;
+use crate::script::op::{Op, Outcome};
 
-pub(crate) struct Cluster {
+pub(super) struct SlotMap {
     context: Arc<Context>,
     /// Carries the credentials and TLS settings for nodes that are found later.
     template: Client,
@@ -38,6 +38,8 @@ struct Map {
     /// Each slot's index into `nodes`. Empty until a server turns out to be part of a cluster.
     owners: Vec<Option<u16>>,
     primaries: BTreeSet<u16>,
+    /// Whether the cluster itself has listed the primaries.
+    complete: bool,
 }
 
 impl Map {
@@ -50,10 +52,11 @@ impl Map {
     }
 }
 
-impl Cluster {
+impl SlotMap {
     pub(super) fn new(seeds: Vec<Client>, context: &Arc<Context>) -> Arc<Self> {
         let template = seeds[0].clone();
-        let nodes: Vec<_> = seeds.into_iter().map(|seed| Node::new(seed, context)).collect();
+        let nodes: Vec<_> =
+            seeds.into_iter().map(|seed| Node::new(seed, Arbiter::Address, context)).collect();
         Arc::new(Self {
             context: Arc::clone(context),
             template,
@@ -62,6 +65,7 @@ impl Cluster {
                 primaries: (0..).take(nodes.len()).collect(),
                 nodes,
                 owners: Vec::new(),
+                complete: false,
             }),
             editing: Mutex::new(()),
             refreshing: AtomicBool::new(false),
@@ -78,6 +82,28 @@ impl Cluster {
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
         let map = self.map.load();
         map.primaries.iter().map(|&index| Arc::clone(&map.nodes[usize::from(index)])).collect()
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        self.map.load().nodes.iter().any(|node| node.is_clustered())
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.map.load().complete
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.context.layout
+    }
+
+    /// A slot that `node` owns, and that locks can be in.
+    pub(super) fn slot_of(&self, node: &Arc<Node>) -> Option<Slot> {
+        let map = self.map.load();
+        let owns = |&slot: &Slot| map.owner(slot).is_some_and(|owner| Arc::ptr_eq(owner, node));
+        match self.layout().fixed_slot() {
+            Some(slot) => Some(slot).filter(owns),
+            None => (0..SLOTS as Slot).rfind(owns),
+        }
     }
 
     pub(super) fn redirect(
@@ -113,7 +139,7 @@ impl Cluster {
         let map = self.map.load_full();
         let attempts = map.nodes.iter().map(|node| {
             Box::pin(async move {
-                node.check(crate::node::PATIENCE).await?;
+                node.look().await?;
                 if self.context.sharded.load(Ordering::Relaxed) {
                     // A proxy may hide CLUSTER, and then needs no map.
                     let _ = self.read_slots(node).await;
@@ -125,11 +151,17 @@ impl Cluster {
     }
 
     async fn read_slots(&self, source: &Node) -> Result<(), Failure> {
-        let ranges: Vec<Vec<Value>> = source.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let ranges: Vec<Vec<Value>> =
+            source.query(redis::cmd("CLUSTER").arg("SLOTS").take()).await?;
         let _editing = self.editing.lock();
         let old = self.map.load_full();
         let seeds = old.nodes[..self.seeds].to_vec();
-        let mut map = Map { nodes: seeds, owners: vec![None; SLOTS], primaries: BTreeSet::new() };
+        let mut map = Map {
+            nodes: seeds,
+            owners: vec![None; SLOTS],
+            primaries: BTreeSet::new(),
+            complete: true,
+        };
         for range in &ranges {
             let [Value::Int(first), Value::Int(last), shard @ ..] = range.as_slice() else {
                 continue;
@@ -165,14 +197,16 @@ impl Cluster {
         }
         map.nodes.push(match old.index_of(host, port) {
             Some(index) => Arc::clone(&old.nodes[index]),
-            None => Node::new(sibling(&self.template, host, port)?, &self.context),
+            None => {
+                Node::new(sibling(&self.template, host, port)?, Arbiter::Cluster, &self.context)
+            }
         });
         Ok((map.nodes.len() - 1) as u16)
     }
 }
 
 /// Ends a refresh even if its runtime does not let it finish.
-struct Refresh(Arc<Cluster>);
+struct Refresh(Arc<SlotMap>);
 
 impl Drop for Refresh {
     fn drop(&mut self) {

@@ -37,7 +37,7 @@ pub(crate) enum Helper {
     Holders,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layout {
     prefix: String,
     /// The slot of every key, when the prefix has a hash tag.
@@ -59,6 +59,10 @@ impl Layout {
 
     pub(crate) fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    pub(crate) fn fixed_slot(&self) -> Option<Slot> {
+        self.fixed_slot
     }
 
     pub(crate) fn slot(&self, key: &str) -> Slot {
@@ -89,6 +93,13 @@ impl Layout {
     /// The index of the keys that have a queue, which one script call checks for a whole batch.
     pub(crate) fn write_index(&self, out: &mut Vec<u8>, slot: Slot) {
         self.write_tagged(out, b"\xffqueued{", slot);
+    }
+
+    /// The key of a server's marker. `slot` must be one of that server's own.
+    pub(crate) fn marker(&self, slot: Slot) -> Vec<u8> {
+        let mut key = Vec::new();
+        self.write_tagged(&mut key, b"\xffserver{", self.fixed_slot.unwrap_or(slot));
+        key
     }
 
     /// A slot's hash tag, in six columns. The script builds a contended lock's helper keys from it.

@@ -4,7 +4,7 @@ use lock_core::backend::{Claim, Revocation};
 use redis::Value;
 
 use crate::failure::Failure;
-use crate::layout::Slot;
+use crate::format::layout::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -22,7 +22,11 @@ pub(crate) enum Action {
 impl Action {
     /// Whether the answer counts only once replicas have it.
     pub(crate) fn needs_replicas(self) -> bool {
-        matches!(self, Self::Acquire | Self::Renew | Self::RenewInGroup)
+        self == Self::Acquire || self.is_renewal()
+    }
+
+    pub(crate) fn is_renewal(self) -> bool {
+        matches!(self, Self::Renew | Self::RenewInGroup)
     }
 }
 
@@ -58,3 +62,6 @@ pub(crate) enum Answer {
 }
 
 pub(crate) type Outcome = Result<Answer, Failure>;
+
+/// An op, and the index of its outcome.
+pub(crate) type Member<'a> = (usize, &'a Op);
