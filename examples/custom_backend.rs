@@ -70,7 +70,10 @@ async fn main() -> Result<(), LockError> {
 
 #[cfg(test)]
 mod conformance {
+    use lock_core::backend::Capabilities;
     use lock_testkit::conformance::Fixture;
 
-    lock_testkit::conformance!(Fixture::cloning(super::MapBackend::default()));
+    lock_testkit::conformance!(
+        Fixture::cloning(super::MapBackend::default()).offering(Capabilities::BASIC)
+    );
 }

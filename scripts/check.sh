@@ -8,6 +8,7 @@ fail() { echo "$1" >&2; exit 1; }
 crates_in() { cargo tree --locked --prefix none --format '{lib}' "$@" | cut -d' ' -f1 | sort -u; }
 
 cargo fmt --all --check
+sh scripts/layers.sh
 cargo clippy --locked --workspace --all-features --all-targets -- -D warnings
 
 for crate in $published; do

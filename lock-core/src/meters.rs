@@ -68,7 +68,7 @@ mod sink {
     use rustc_hash::FxHashMap;
 
     use super::Meter;
-    use crate::sync::Mutex;
+    use parking_lot::Mutex;
 
     /// In the order of `Meter`.
     const NAMES: [&str; 7] = [

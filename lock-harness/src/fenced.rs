@@ -7,9 +7,10 @@ use std::io::{self, BufRead, Write};
 use std::iter::zip;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
@@ -65,14 +66,14 @@ impl Store {
     }
 
     pub(crate) fn take_log(&self) -> Vec<Access> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner).log)
+        std::mem::take(&mut self.0.lock().log)
     }
 
     /// Each line is a list of requests, and is answered by a list of replies.
     fn serve(&self, mut stream: &UnixStream) -> io::Result<()> {
         for text in io::BufReader::new(stream).lines() {
             let requests: Vec<Request> = serde_json::from_str(&text?)?;
-            let apply = |it| self.0.lock().unwrap_or_else(PoisonError::into_inner).apply(it);
+            let apply = |it| self.0.lock().apply(it);
             stream.write_all(&line(&requests.into_iter().map(apply).collect::<Vec<_>>())?)?;
         }
         Ok(())

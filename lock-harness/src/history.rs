@@ -34,6 +34,7 @@ pub(crate) struct Entry {
     pub(crate) keys: Vec<(String, u64)>,
     /// The enclosing body whose lock this one re-entered.
     pub(crate) within: Option<BodyId>,
+    pub(crate) ttl: Duration,
     pub(crate) asked: Time,
     pub(crate) at: Time,
 }

@@ -1,6 +1,6 @@
 //! The totals of the deployments that run side by side.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 
 use crate::goal::Totals;
 
@@ -12,10 +12,10 @@ impl Scoreboard {
     }
 
     pub(crate) fn post(&self, run: usize, totals: Totals) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)[run] = totals;
+        self.0.lock()[run] = totals;
     }
 
     pub(crate) fn sum(&self) -> Totals {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().sum()
+        self.0.lock().iter().copied().sum()
     }
 }

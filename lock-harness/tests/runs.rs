@@ -43,9 +43,9 @@ impl Run {
         self
     }
 
-    fn fails_with_an_overlap(self, seed: u64) {
+    fn fails_with(self, rule: &str, seed: u64) {
         assert_eq!(self.code, Some(1));
-        assert!(self.report.contains("VIOLATION Overlap"));
+        assert!(self.report.contains(&format!("VIOLATION {rule}")));
         assert!(self.report.contains(&format!("FAILED with seed {seed};")));
     }
 }
@@ -58,13 +58,9 @@ fn one_server_keeps_its_promises() {
 }
 
 #[test]
-fn a_sentinel_group_keeps_its_promises() {
-    Run::of("sentinel --seed 1 --only isolate-primary,request-failover").passes(2);
-}
-
-#[test]
-fn a_cluster_keeps_its_promises() {
-    Run::of("cluster --seed 1 --only isolate-primary,restart-empty,reshard").passes(3);
+fn a_sentinel_group_and_a_cluster_keep_their_promises() {
+    let only = "isolate-primary,request-failover,restart-empty,reshard";
+    Run::of(&format!("sentinel cluster --seed 1 {LIGHT} --only {only}")).passes(7);
 }
 
 #[test]
@@ -90,7 +86,7 @@ fn a_promotion_admits_no_second_holder() {
 }
 
 #[test]
-fn work_goes_on_without_a_replica_or_the_sentinels() {
+fn a_missing_replica_or_missing_sentinels_do_not_stop_work() {
     let only = "kill-replica,freeze-replica,stop-sentinels";
     Run::of(&format!("pair sentinel --seed 1 {LIGHT} --only {only}")).passes(5);
 }
@@ -103,13 +99,13 @@ fn a_kind_that_suits_no_deployment_is_refused() {
 }
 
 #[test]
-fn without_replica_confirmation_bodies_overlap() {
-    Run::of("cluster --seed 2 --faults 2 --only isolate-primary --url-options min_replicas=0")
-        .fails_with_an_overlap(2);
+fn without_replica_confirmation_a_failover_forgets_locks() {
+    Run::of("cluster --seed 2 --faults 1 --only isolate-primary --url-options min_replicas=0")
+        .fails_with("Forgotten", 2);
 }
 
 #[test]
 fn without_the_local_deadline_bodies_overlap() {
     Run::of("standalone --seed 2 --faults 2 --only silence-link --finish-on-lost")
-        .fails_with_an_overlap(2);
+        .fails_with("Overlap", 2);
 }

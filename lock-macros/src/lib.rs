@@ -1,6 +1,7 @@
 //! The `#[distributed_lock]` attribute. Use it through `lock-core`, which re-exports it.
 
 mod expand;
+mod limits;
 mod parse;
 mod suggest;
 mod validate;
@@ -57,6 +58,13 @@ pub fn distributed_lock(
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
     transform(&options.into(), &item.into()).into()
+}
+
+/// Gives `lock-core` the limits, since a crate of macros can export nothing else.
+#[doc(hidden)]
+#[proc_macro]
+pub fn __limits(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    limits::SOURCE.parse().expect("it has been compiled once")
 }
 
 fn transform(options: &TokenStream, item: &TokenStream) -> TokenStream {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use lock_core::BackendError;
 
 use crate::backend::PostgresBackend;
-use crate::connector::{Connector, Security};
-use crate::database::Database;
+use crate::connection::connector::{Connector, Security};
+use crate::connection::url::{self, Target};
+use crate::server::database::Database;
 use crate::table::LeaseTable;
-use crate::url::{self, Target};
 
 const DEFAULT_POOL_SIZE: usize = 4;
 const LARGEST_POOL: usize = 1000;
@@ -27,8 +27,26 @@ pub struct PostgresBackendBuilder {
     pool_size: usize,
 }
 
+impl PostgresBackend {
+    /// Connects with the default options, and creates the table if it is missing.
+    ///
+    /// # Errors
+    /// As for [`PostgresBackendBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Safe: the table is created in one transaction.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, BackendError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Options for a backend, from a `postgres://` URL or a `host=… user=…` string.
+    pub fn builder(url: impl AsRef<str>) -> PostgresBackendBuilder {
+        PostgresBackendBuilder::new(url::parse(url.as_ref()))
+    }
+}
+
 impl PostgresBackendBuilder {
-    pub(crate) fn new(target: Result<Target, BackendError>) -> Self {
+    fn new(target: Result<Target, BackendError>) -> Self {
         Self { target, security: None, create_table: true, pool_size: DEFAULT_POOL_SIZE }
     }
 

@@ -1,35 +1,23 @@
 #![doc = include_str!("../README.md")]
 
-mod backend;
-mod batch;
+// The layers, from the top. Each uses only those after it.
 mod builder;
-mod check;
-mod connector;
-mod database;
-mod decision;
-mod desk;
-mod encryption;
-mod environment;
-mod error;
-mod general;
-mod health;
-mod keeper;
-mod link;
-mod listener;
-mod plain;
-mod record;
-mod session;
-mod survey;
+
+mod backend;
+
+mod store;
+
+mod server;
+
+mod connection;
+
 mod table;
-#[cfg(feature = "tls")]
-mod tls;
-mod url;
-mod verdict;
+
+mod error;
 
 pub use backend::PostgresBackend;
 pub use builder::PostgresBackendBuilder;
-pub use check::is_stale_lease;
 #[cfg(feature = "tls")]
 pub use rustls;
-pub use table::LeaseTable;
+pub use table::{LeaseTable, is_stale_lease};
 pub use {deadpool_postgres, tokio_postgres};

@@ -31,7 +31,7 @@ impl RedisBackend {
         Self::builder(target).connect().await
     }
 
-    /// Starts from a URL, a [`redis::Client`] or a [`deadpool_redis::Config`].
+    /// Starts from a URL, a [`redis::Client`] or a `deadpool_redis::Config`.
     pub fn builder(target: impl Into<RedisTarget>) -> RedisBackendBuilder {
         RedisBackendBuilder { target: target.into().into_inner(), prefix: "lock:".to_owned() }
     }

@@ -1,16 +1,27 @@
 #![doc = include_str!("../README.md")]
 
-mod address;
-mod backend;
+// The layers, from the top. Each uses only those after it.
 mod builder;
-mod failure;
-mod format;
-mod node;
-mod safety;
-mod script;
+
+mod backend;
+
 mod topology;
+
+mod node;
+
+mod address;
+
+mod script;
+
+mod format;
+
+mod failure;
+
+mod safety;
 
 pub use address::RedisTarget;
 pub use backend::RedisBackend;
 pub use builder::RedisBackendBuilder;
-pub use {deadpool_redis, redis};
+#[cfg(feature = "deadpool-redis")]
+pub use deadpool_redis;
+pub use redis;

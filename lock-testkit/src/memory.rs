@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use lock_core::backend::admission::{KeyState, Step};
@@ -10,6 +10,7 @@ use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
 };
 use lock_core::{BackendError, LockBackend, LockInfo, LockManager, Mode, RuntimeInstall};
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use crate::faults::{Call, Fault, Faults};
@@ -181,7 +182,7 @@ impl MemoryBackend {
     }
 
     fn store(&self) -> MutexGuard<'_, Store> {
-        self.0.store.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.store.lock()
     }
 
     /// `change` gives its answer, and whether to remember a new grant to its caller.
@@ -242,7 +243,7 @@ impl LockBackend for MemoryBackend {
                 return Err(BackendError::refused(PAUSED));
             }
         }
-        Ok(answer)
+        Ok(answer.notified(true))
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::BoxError;
-use crate::exchange::{Locked, Next, Outbox, Piece};
+use crate::outbox::{BoxError, Locked, Next, Outbox, Piece};
 use crate::scope::Scoped;
 
 pin_project! {

@@ -5,56 +5,22 @@
 //! the response body polls it from there.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::pin::pin;
 use std::task::Poll;
 
 use bytes::Bytes;
 use http::Response;
-use http::response::Parts;
-use http_body::{Body, Frame, SizeHint};
-use lock_core::{LockError, LockManager};
+use http_body::Body;
+use lock_core::LockManager;
 
-use crate::BoxError;
 use crate::body::LockBody;
+use crate::outbox::{BoxError, Next, Outbox, Piece};
 use crate::scope::Scoped;
-
-pub(crate) type Locked<T> = Pin<Box<dyn Future<Output = Result<T, LockError>> + Send>>;
-
-/// What polling a body gives.
-pub(crate) type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
 /// The part of the response that goes out after the release, and only if the lock lasted.
 pub(crate) enum Ending<B, E> {
     Whole(Result<Response<LockBody<B>>, E>),
     LastOfStream(Next),
-}
-
-/// A part of the response that goes out under the lock, with the size of what follows it.
-pub(crate) enum Piece {
-    Head(Box<Parts>, SizeHint),
-    Frame(Frame<Bytes>, SizeHint),
-}
-
-/// Carries pieces out of the locked call. Whoever polls the call empties it after each poll.
-#[derive(Clone, Default)]
-pub(crate) struct Outbox(Arc<Mutex<Option<Piece>>>);
-
-impl Outbox {
-    pub(crate) fn take(&self) -> Option<Piece> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-
-    /// Pauses for one poll. It needs no waker, since the poller gets the piece and is not pending.
-    async fn send(&self, piece: Piece) {
-        let mut unsent = Some(piece);
-        poll_fn(|_| {
-            let Some(piece) = unsent.take() else { return Poll::Ready(()) };
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(piece);
-            Poll::Pending
-        })
-        .await;
-    }
 }
 
 /// `unlocked_body` is the manager for a body that is to run after the release.

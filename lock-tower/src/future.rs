@@ -10,7 +10,8 @@ use lock_core::LockError;
 use pin_project_lite::pin_project;
 
 use crate::body::LockBody;
-use crate::exchange::{Ending, Locked, Outbox, Piece};
+use crate::exchange::Ending;
+use crate::outbox::{Locked, Outbox, Piece};
 use crate::scope::Scoped;
 
 pin_project! {

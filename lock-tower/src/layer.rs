@@ -1,11 +1,12 @@
-//! The locking layer and its options.
+//! The locking layer.
 
 use std::fmt;
 use std::time::Duration;
 
-use lock_core::{LockManager, LockRequest, Mode, OnLost};
+use lock_core::{LockManager, Mode, OnLost};
 use tower_layer::Layer;
 
+use crate::options::Options;
 use crate::scope::ManagerLayer;
 use crate::service::LockService;
 
@@ -22,20 +23,6 @@ pub struct LockLayer<F> {
     options: Options,
 }
 
-/// `None` leaves the manager's default.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Options {
-    name: Option<&'static str>,
-    ttl: Option<Duration>,
-    wait: Option<Duration>,
-    mode: Option<Mode>,
-    renew: Option<bool>,
-    min_hold: Option<Duration>,
-    max_hold: Option<Duration>,
-    on_lost: Option<OnLost>,
-    pub(crate) release_at_headers: bool,
-}
-
 impl<F> LockLayer<F> {
     /// `key` is a `Fn(&Request<B>) -> Option<impl Into<String>>`. With `None` the request passes
     /// through unlocked, and has no lease.
@@ -49,49 +36,49 @@ impl<F> LockLayer<F> {
         self
     }
 
-    /// See [`LockRequest::ttl`].
+    /// See [`LockRequest::ttl`](lock_core::LockRequest::ttl).
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.options.ttl = Some(ttl);
         self
     }
 
-    /// See [`LockRequest::wait`].
+    /// See [`LockRequest::wait`](lock_core::LockRequest::wait).
     pub fn wait(mut self, wait: Duration) -> Self {
         self.options.wait = Some(wait);
         self
     }
 
-    /// See [`LockRequest::shared`].
+    /// See [`LockRequest::shared`](lock_core::LockRequest::shared).
     pub fn shared(mut self) -> Self {
         self.options.mode = Some(Mode::Shared);
         self
     }
 
-    /// See [`LockRequest::permits`].
+    /// See [`LockRequest::permits`](lock_core::LockRequest::permits).
     pub fn permits(mut self, permits: u32) -> Self {
         self.options.mode = Some(Mode::Permits(permits));
         self
     }
 
-    /// See [`LockRequest::renew`].
+    /// See [`LockRequest::renew`](lock_core::LockRequest::renew).
     pub fn renew(mut self, renew: bool) -> Self {
         self.options.renew = Some(renew);
         self
     }
 
-    /// See [`LockRequest::min_hold`].
+    /// See [`LockRequest::min_hold`](lock_core::LockRequest::min_hold).
     pub fn min_hold(mut self, min_hold: Duration) -> Self {
         self.options.min_hold = Some(min_hold);
         self
     }
 
-    /// See [`LockRequest::max_hold`]. It also bounds a client that is slow to send or to read.
+    /// See [`LockRequest::max_hold`](lock_core::LockRequest::max_hold). It also bounds a client that is slow to send or to read.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.options.max_hold = Some(max_hold);
         self
     }
 
-    /// See [`LockRequest::on_lost`].
+    /// See [`LockRequest::on_lost`](lock_core::LockRequest::on_lost).
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
         self.options.on_lost = Some(on_lost);
         self
@@ -102,34 +89,6 @@ impl<F> LockLayer<F> {
     pub fn release_at_headers(mut self) -> Self {
         self.options.release_at_headers = true;
         self
-    }
-}
-
-impl Options {
-    pub(crate) fn apply(&self, lock: LockRequest) -> LockRequest {
-        fn set<T>(
-            lock: LockRequest,
-            value: Option<T>,
-            setter: impl FnOnce(LockRequest, T) -> LockRequest,
-        ) -> LockRequest {
-            match value {
-                Some(value) => setter(lock, value),
-                None => lock,
-            }
-        }
-
-        let lock = lock.name(self.name.unwrap_or("request"));
-        let lock = set(lock, self.ttl, LockRequest::ttl);
-        let lock = set(lock, self.wait, LockRequest::wait);
-        let lock = set(lock, self.renew, LockRequest::renew);
-        let lock = set(lock, self.min_hold, LockRequest::min_hold);
-        let lock = set(lock, self.max_hold, LockRequest::max_hold);
-        let lock = set(lock, self.on_lost, LockRequest::on_lost);
-        match self.mode {
-            Some(Mode::Shared) => lock.shared(),
-            Some(Mode::Permits(permits)) => lock.permits(permits),
-            _ => lock,
-        }
     }
 }
 

@@ -4,6 +4,8 @@ mod body;
 mod exchange;
 mod future;
 mod layer;
+mod options;
+mod outbox;
 mod scope;
 mod service;
 
@@ -12,5 +14,3 @@ pub use future::LockFuture;
 pub use layer::LockLayer;
 pub use scope::{ManagerLayer, ManagerService, Scoped};
 pub use service::LockService;
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;

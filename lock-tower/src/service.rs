@@ -9,11 +9,11 @@ use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
 
-use crate::BoxError;
 use crate::body::LockBody;
-use crate::exchange::{Outbox, respond};
+use crate::exchange::respond;
 use crate::future::LockFuture;
-use crate::layer::Options;
+use crate::options::Options;
+use crate::outbox::{BoxError, Outbox};
 use crate::scope::ManagerService;
 
 /// The service that [`LockLayer`](crate::LockLayer) makes.

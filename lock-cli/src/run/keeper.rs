@@ -23,7 +23,7 @@ pub(super) struct Keeper(Child);
 
 impl Keeper {
     pub(super) fn spawn() -> io::Result<Self> {
-        let mut keeper = super::assistant(ROLE)?;
+        let mut keeper = super::assistant::command(ROLE)?;
         keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 

@@ -32,7 +32,7 @@ pub(super) fn check(program: &OsStr) -> Result<(), Failure> {
 
 /// Starts a launcher, as the leader of a new process group. The caller reaps it.
 pub(super) fn spawn(command: &[OsString], fence: u64) -> io::Result<Pid> {
-    let mut launcher = super::assistant(ROLE)?;
+    let mut launcher = super::assistant::command(ROLE)?;
     launcher.arg(Pid::this().to_string()).args(command).env("LOCK_FENCE", fence.to_string());
     Ok(Pid::from_raw(launcher.spawn()?.id().cast_signed()))
 }

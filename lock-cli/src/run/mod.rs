@@ -4,16 +4,13 @@
 //! command, and the [`keeper`] kills the command's group if `lockctl` cannot.
 
 mod acquire;
+mod assistant;
 mod group;
 mod keeper;
 mod launcher;
 mod signals;
 mod supervise;
 mod terminal;
-
-use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use lock_core::LockError;
 
@@ -51,11 +48,4 @@ pub(crate) fn as_assistant() -> Option<Result<u8, Failure>> {
         launcher::ROLE => Some(Err(launcher::serve(arguments))),
         _ => None,
     }
-}
-
-/// It gets a process group and a name of its own, so that what kills `lockctl` misses it.
-fn assistant(role: &str) -> io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(format!("lock-{role}")).arg(format!("--as-{role}")).process_group(0);
-    Ok(command)
 }

@@ -27,6 +27,17 @@ pub enum Acquisition {
     },
 }
 
+impl Acquisition {
+    /// The same answer, saying whether a queued claim will get a notice when its turn comes.
+    #[must_use]
+    pub fn notified(self, notified: bool) -> Self {
+        match self {
+            Self::Queued { ticket, .. } => Self::Queued { ticket, notified },
+            other => other,
+        }
+    }
+}
+
 /// The answer to [`renew`](super::LockBackend::renew).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

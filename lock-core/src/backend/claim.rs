@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::process;
+use crate::sync::process;
 
 /// How a key is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,16 +23,43 @@ pub enum Mode {
     Observer,
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Mode {
+    fn name(self) -> &'static str {
         match self {
-            Self::Exclusive => f.write_str("exclusive"),
-            Self::Shared => f.write_str("shared"),
-            Self::Permits(permits) => write!(f, "permits({permits})"),
-            Self::Observer => f.write_str("observer"),
+            Self::Exclusive => "exclusive",
+            Self::Shared => "shared",
+            Self::Permits(_) => "permits",
+            Self::Observer => "observer",
         }
     }
 }
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Permits(permits) => write!(f, "{}({permits})", self.name()),
+            _ => f.write_str(self.name()),
+        }
+    }
+}
+
+/// Reads what `Display` writes.
+impl FromStr for Mode {
+    type Err = UnknownMode;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Some(count) = text.strip_prefix("permits(").and_then(|rest| rest.strip_suffix(')')) {
+            return count.parse().map(Self::Permits).map_err(|_| UnknownMode);
+        }
+        let plain = [Self::Exclusive, Self::Shared, Self::Observer];
+        plain.into_iter().find(|mode| mode.name() == text).ok_or(UnknownMode)
+    }
+}
+
+/// Text that names no [`Mode`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a mode is exclusive, shared, permits(N) or observer")]
+pub struct UnknownMode;
 
 /// 128 random bits, fresh for each acquisition. As text it is 32 lower-case hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -159,7 +186,7 @@ impl Claim {
         &self.claimant.key
     }
 
-    /// The token that this acquisition owns the key by.
+    /// What the store knows this acquisition by.
     pub fn owner(&self) -> OwnerToken {
         self.claimant.owner
     }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::claim::OwnerToken;
-use crate::sync::Mutex;
-use crate::timing::PLACE_REFRESH;
+use crate::time::rules::PLACE_REFRESH;
+use parking_lot::Mutex;
 
 const KEPT_WHEN_IDLE: usize = 1024;
 
@@ -138,6 +138,18 @@ impl Notices {
         let keys: KeyFilter = Arc::new(keys);
         let managers: Vec<_> = self.0.holders.lock().iter().filter_map(Weak::upgrade).collect();
         managers.iter().for_each(|holders| holders.doubt(doubt, &keys));
+    }
+
+    /// Waits for a notice to `owner`, as its manager would, for testing a backend directly. It is
+    /// `None` for a nudge.
+    ///
+    /// # Cancel safety
+    /// A notice that has come and was not returned is lost.
+    pub async fn next_for(&self, owner: OwnerToken) -> Option<Handoff> {
+        match self.mailbox(owner).next().await {
+            Notice::Handoff(handoff) => Some(handoff),
+            Notice::AskAgain => None,
+        }
     }
 
     fn post(&self, owner: OwnerToken, notice: Notice) {

@@ -5,7 +5,7 @@
 
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use crate::timing::FLUSH_AT_EXIT;
+use crate::time::rules::FLUSH_AT_EXIT;
 
 thread_local! {
     static PENDING: Pending = {

@@ -12,59 +12,44 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinSet;
 
-pub(crate) use self::release::Leftover;
+pub(crate) use self::release::PendingRelease;
 use self::schedule::Schedule;
+use crate::backend::timed::{TimedBackend, within};
 use crate::backend::{BackendError, Doubt, Holders, KeyFilter};
-use crate::clock::{Clock, Tick};
-use crate::gate::Gate;
-use crate::hold::Hold;
-use crate::store::{Store, within};
-use crate::timing;
+use crate::lease::Hold;
+use crate::sync::InFlight;
+use crate::time::{Clock, Tick, rules};
 
-/// Renewals start in rounds of about this many holds, which bounds the memory of a burst.
-const ROUND: usize = 256;
-
-/// The longest that one round holds up the next, since a dead shard must not stall the rest.
-const ROUND_PAUSE: Duration = Duration::from_millis(10);
+/// Renewals start in waves of about this many holds, which bounds the memory of a burst.
+const WAVE: usize = 256;
 
 /// The manager's end of the watchdog. The thread starts on first use and ends after this drops.
 pub(crate) struct Watchdog {
     shared: Arc<Shared>,
+    /// The manager's count. A shutdown waits for the first attempt at each release.
+    calls: InFlight,
     runtime: OnceLock<Result<Handle, BackendError>>,
 }
 
+/// What the thread works on.
 struct Shared {
-    store: Store,
+    backend: Arc<TimedBackend>,
     schedule: Schedule,
-    /// The calls, guards and first release attempts that shutdown waits for.
-    calls: Gate,
     /// The clean-up that the thread finishes before it ends. Closed when the manager is gone.
-    chores: Gate,
+    chores: InFlight,
 }
 
 impl Watchdog {
-    pub(crate) fn new(store: Store) -> Self {
-        let patrol = if store.capabilities.patrol { timing::PATROL } else { Duration::MAX };
-        let shared = Shared {
-            store,
-            schedule: Schedule::new(patrol),
-            calls: Gate::default(),
-            chores: Gate::default(),
-        };
-        Self { shared: Arc::new(shared), runtime: OnceLock::new() }
-    }
-
-    pub(crate) fn store(&self) -> &Store {
-        &self.shared.store
-    }
-
-    pub(crate) fn calls(&self) -> &Gate {
-        &self.shared.calls
+    pub(crate) fn new(backend: Arc<TimedBackend>, calls: InFlight) -> Self {
+        let patrol = if backend.capabilities.patrol { rules::PATROL } else { Duration::MAX };
+        let shared =
+            Shared { backend, schedule: Schedule::new(patrol), chores: InFlight::default() };
+        Self { shared: Arc::new(shared), calls, runtime: OnceLock::new() }
     }
 
     /// The watchdog's runtime, started if need be.
     pub(crate) fn runtime(&self) -> Result<&Handle, BackendError> {
-        self.store().check_process()?;
+        self.shared.backend.check_process()?;
         let started = self.runtime.get_or_init(|| {
             start(Arc::clone(&self.shared)).map_err(|error| {
                 BackendError::refused(format!("the watchdog could not start: {error}"))
@@ -84,35 +69,35 @@ impl Watchdog {
 
     /// Renews a hold now, from the caller's task.
     pub(crate) async fn top_up(&self, hold: &Hold) -> Result<(), BackendError> {
+        let backend = &*self.shared.backend;
         let renewal = async {
-            let store = self.store();
-            while renewal::renew(store, hold, &hold.extra_round()).await.is_none()
-                && hold.loss(store.now()).is_none()
+            while renewal::renew(backend, hold, &hold.extra_round()).await.is_none()
+                && hold.loss(backend.now()).is_none()
             {}
             Ok(())
         };
-        within(self.store().timeout, Box::pin(renewal)).await
+        within(backend.timeout, Box::pin(renewal)).await
     }
 
     /// Releases a key in the background.
-    pub(crate) fn clear_away(&self, leftover: Leftover) {
+    pub(crate) fn clear_away(&self, pending: PendingRelease) {
         let Ok(runtime) = self.runtime() else { return };
-        let chore = Counted::new(&self.shared, |shared| &shared.chores);
-        let awaited = (!leftover.is_released()).then(|| {
-            let on_own_thread = self.store().clock == Clock::Real;
-            (
-                Counted::new(&self.shared, |shared| &shared.calls),
-                on_own_thread.then(exit::delay_exit),
-            )
+        let (chore, backend) = (self.shared.chores.enter(), Arc::clone(&self.shared.backend));
+        let awaited = (!pending.is_released()).then(|| {
+            let on_own_thread = backend.clock == Clock::Real;
+            (self.calls.enter(), on_own_thread.then(exit::delay_exit))
         });
-        runtime.spawn(async move { leftover.clear_away(&chore.shared.store, awaited).await });
+        runtime.spawn(async move {
+            pending.clear_away(&backend, awaited).await;
+            drop(chore);
+        });
     }
 }
 
 impl Holders for Shared {
     fn doubt(&self, doubt: Doubt, keys: &KeyFilter) {
-        if self.store.check_process().is_ok() {
-            self.schedule.doubt(doubt, keys, self.store.now());
+        if self.backend.check_process().is_ok() {
+            self.schedule.doubt(doubt, keys, self.backend.now());
         }
     }
 }
@@ -123,30 +108,11 @@ impl Drop for Watchdog {
     }
 }
 
-/// Background work that is inside a gate until dropped.
-struct Counted {
-    shared: Arc<Shared>,
-    gate: fn(&Shared) -> &Gate,
-}
-
-impl Counted {
-    fn new(shared: &Arc<Shared>, gate: fn(&Shared) -> &Gate) -> Self {
-        gate(shared).enter();
-        Self { shared: Arc::clone(shared), gate }
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        (self.gate)(&self.shared).leave();
-    }
-}
-
 fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
     // Subscribed before any lock is granted, so that no doubt about one is missed.
-    shared.store.notices.subscribe(Arc::downgrade(&shared) as _);
-    shared.store.origin();
-    if shared.store.clock == Clock::Virtual {
+    shared.backend.notices.subscribe(Arc::downgrade(&shared) as _);
+    shared.backend.origin();
+    if shared.backend.clock == Clock::Virtual {
         let runtime = Handle::try_current()?;
         runtime.spawn(run(shared));
         return Ok(runtime);
@@ -165,21 +131,21 @@ fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
 }
 
 async fn run(shared: Arc<Shared>) {
-    let Shared { store, schedule, chores, .. } = &*shared;
+    let Shared { backend, schedule, chores, .. } = &*shared;
     // Each renewal is a task, so a backend that panics cannot keep a lapsed body running.
     let mut renewals = JoinSet::new();
     loop {
-        let now = store.now();
-        let due = schedule.take_due(now, ROUND);
-        let more_due = due.len() >= ROUND;
+        let now = backend.now();
+        let due = schedule.take_due(now, WAVE);
+        let more_due = due.len() >= WAVE;
         for hold in due {
             if let Some(round) = hold.loss(now).map_or_else(|| hold.begin_round(now), |_| None) {
                 let (shared, hold) = (Arc::clone(&shared), Arc::clone(&hold));
                 renewals.spawn(async move {
-                    if let Some(sent) = renewal::renew(&shared.store, &hold, &round).await {
+                    if let Some(sent) = renewal::renew(&shared.backend, &hold, &round).await {
                         hold.end_round(&round, sent);
                     }
-                    shared.schedule.place(&hold, shared.store.now());
+                    shared.schedule.place(&hold, shared.backend.now());
                 });
             }
             schedule.place(&hold, now);
@@ -188,25 +154,25 @@ async fn run(shared: Arc<Shared>) {
             let shared = Arc::clone(&shared);
             tokio::spawn(async move {
                 let patrol = async {
-                    shared.store.backend.patrol().await;
+                    shared.backend.untimed.patrol().await;
                     Ok(())
                 };
-                within(shared.store.timeout, Box::pin(patrol)).await
+                within(shared.backend.timeout, Box::pin(patrol)).await
             });
         }
         if more_due {
             let catch_up = async {
-                while renewals.len() > ROUND {
+                while renewals.len() > WAVE {
                     renewals.join_next().await;
                 }
             };
-            let _ = tokio::time::timeout(ROUND_PAUSE, catch_up).await;
+            let _ = tokio::time::timeout(rules::WAVE_PAUSE, catch_up).await;
             continue;
         }
         tokio::select! {
             biased;
             () = chores.closed() => return chores.drained_to(0).await,
-            () = schedule.alarm(store.clock) => {}
+            () = schedule.alarm(backend.clock) => {}
             () = reap(&mut renewals) => {}
         }
     }

@@ -3,41 +3,41 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::backend::timed::TimedBackend;
 use crate::backend::{BackendError, Claim, Claimant, Release};
-use crate::clock::Tick;
-use crate::store::Store;
-use crate::terms::Terms;
-use crate::timing::{self, Pauses};
+use crate::lease::LeaseOptions;
+use crate::time::Tick;
+use crate::time::rules::{self, Pauses};
 
 /// Something that a claim may have in the store, and that nobody uses any more.
-pub(crate) struct Leftover {
+pub(crate) struct PendingRelease {
     name: &'static str,
     claim: Claim,
     /// The end of `min_hold`, if the body started under one.
     keep_until: Option<Tick>,
-    /// How long the store could keep it, and so how long a release is worth trying.
+    /// How long a release is worth trying.
     lifetime: Duration,
-    stray: bool,
+    unanswered: bool,
     released: bool,
 }
 
-impl Leftover {
-    /// `stray` says that an acquire under this token may still reach the store.
+impl PendingRelease {
+    /// `unanswered` says that an acquire by this owner may still reach the store.
     pub(crate) fn new(
-        store: &Store,
-        terms: &Terms,
+        backend: &TimedBackend,
+        options: &LeaseOptions,
         claimant: Arc<Claimant>,
         started: Option<Tick>,
-        stray: bool,
+        unanswered: bool,
     ) -> Self {
         Self {
-            name: terms.name,
-            claim: store.claim(claimant, terms.ttl.get()),
+            name: options.name,
+            claim: backend.claim(claimant, options.ttl.get()),
             keep_until: started
-                .filter(|_| !terms.min_hold.get().is_zero())
-                .map(|started| started + terms.min_hold.get()),
-            lifetime: terms.ttl.get().max(terms.min_hold.get()).max(timing::PLACE),
-            stray,
+                .filter(|_| !options.min_hold.get().is_zero())
+                .map(|started| started + options.min_hold.get()),
+            lifetime: rules::lifetime_in_store(options.ttl.get(), options.min_hold.get()),
+            unanswered,
             released: false,
         }
     }
@@ -51,25 +51,25 @@ impl Leftover {
     }
 
     pub(crate) fn needs_clearing(&self) -> bool {
-        !self.released || self.stray
+        !self.released || self.unanswered
     }
 
     /// Tries for at most `patience`: once, and again if that failed quickly, as it does on a
     /// connection that the server has closed. Gives the store's answer if it can be believed.
     pub(crate) async fn release(
         &mut self,
-        store: &Store,
+        backend: &TimedBackend,
         now: Tick,
         patience: Duration,
     ) -> Option<Release> {
-        let first = match self.attempt(store, patience).await {
+        let first = match self.attempt(backend, patience).await {
             Ok(answer) => return Some(answer),
             Err(error) => error,
         };
-        let left = (now + patience) - store.now();
+        let left = (now + patience) - backend.now();
         if first.is_transient()
-            && left > patience / 2
-            && let Ok(answer) = self.attempt(store, left).await
+            && rules::failed_quickly(left, patience)
+            && let Ok(answer) = self.attempt(backend, left).await
         {
             // `NotHeld` may be the work of the first attempt.
             return (!first.may_have_applied()).then_some(answer);
@@ -79,41 +79,41 @@ impl Leftover {
     }
 
     /// Drops `awaited` once the release has been tried, whatever came of it.
-    pub(super) async fn clear_away(mut self, store: &Store, awaited: impl Send) {
-        let now = store.now();
+    pub(super) async fn clear_away(mut self, backend: &TimedBackend, awaited: impl Send) {
+        let now = backend.now();
         if !self.released {
-            self.release(store, now, store.patience).await;
+            self.release(backend, now, backend.patience).await;
         }
         drop(awaited);
 
-        self.insist(store, now + self.lifetime).await;
+        self.insist(backend, now + self.lifetime).await;
 
         // This release may have overtaken an acquire on another connection.
-        if self.stray {
-            for pause in timing::SWEEPS {
+        if self.unanswered {
+            for pause in rules::SWEEPS {
                 tokio::time::sleep(pause).await;
-                self.released = self.attempt(store, store.patience).await.is_ok();
+                self.released = self.attempt(backend, backend.patience).await.is_ok();
             }
-            self.insist(store, store.now() + self.lifetime).await;
+            self.insist(backend, backend.now() + self.lifetime).await;
         }
     }
 
-    async fn insist(&mut self, store: &Store, until: Tick) {
+    async fn insist(&mut self, backend: &TimedBackend, until: Tick) {
         let mut pauses = Pauses::patient();
-        while !self.released && store.now() < until {
+        while !self.released && backend.now() < until {
             tokio::time::sleep(pauses.next()).await;
-            let _ = self.attempt(store, store.patience).await;
+            let _ = self.attempt(backend, backend.patience).await;
         }
     }
 
     async fn attempt(
         &mut self,
-        store: &Store,
+        backend: &TimedBackend,
         patience: Duration,
     ) -> Result<Release, BackendError> {
         self.claim.patience = patience;
-        self.claim.min_hold = self.keep_until.map_or(Duration::ZERO, |until| until - store.now());
-        let answer = store.release(&self.claim).await?;
+        self.claim.min_hold = self.keep_until.map_or(Duration::ZERO, |until| until - backend.now());
+        let answer = backend.release(&self.claim).await?;
         self.released = true;
         Ok(answer)
     }

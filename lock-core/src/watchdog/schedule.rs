@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use crate::backend::{Doubt, KeyFilter};
-use crate::clock::{Clock, Tick};
 use crate::error::LossReason;
-use crate::hold::Hold;
-use crate::sync::Mutex;
-use crate::timing;
+use crate::lease::Hold;
+use crate::time::rules;
+use crate::time::{Clock, Tick};
+use parking_lot::Mutex;
 
 const SHARDS: usize = 16;
 
@@ -46,7 +46,7 @@ impl LastDoubt {
     /// Such a hold may date from just after the loss, so it is given time to show that.
     fn catch_up_with(&self, hold: &Hold) {
         let confirm_by = match hold.position(&*self.keys) {
-            Some(_) => self.confirm_by.max(hold.clock.now() + timing::CONFIRM_CROSSED),
+            Some(_) => self.confirm_by.max(hold.clock.now() + rules::CONFIRM_CROSSED),
             None => Tick::NEVER,
         };
         hold.doubt(confirm_by);
@@ -167,7 +167,7 @@ impl Schedule {
         let alarms = self.shards.iter().map(|Shard(timers)| timers.lock().alarm);
         let mut alarm = alarms.min().unwrap_or(Tick::NEVER);
         if clock == Clock::Real && alarm != Tick::NEVER {
-            alarm = alarm.min(clock.now() + timing::LONGEST_SLEEP);
+            alarm = alarm.min(clock.now() + rules::LONGEST_SLEEP);
         }
         tokio::select! {
             biased;

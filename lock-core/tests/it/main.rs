@@ -18,5 +18,6 @@ mod resolution;
 mod several_keys;
 mod shutdown;
 mod simulation;
+mod support;
 mod threads;
 mod waiting;

@@ -18,6 +18,7 @@ use self::bodies::{Body, Excuse};
 use self::violation::Rule;
 use crate::clock::Time;
 use crate::history::{History, Loss};
+use crate::kind::Kind;
 
 pub(crate) struct Verdict {
     /// By rule, then by time.
@@ -69,7 +70,12 @@ pub(crate) fn check(history: &History) -> Verdict {
 fn was_forgotten(body: &Body<'_>, history: &History) -> bool {
     body.exit.is_some_and(|exit| exit.loss == Some(Loss::Gone))
         && !history.faults.iter().any(|fault| {
-            fault.may_forget && fault.began <= body.until && body.entry.asked <= fault.ended
+            // A primary that is cut off from its replicas renews a lease that runs out on them.
+            let ran_out = fault.kind == Kind::IsolatePrimary
+                && fault.began + body.entry.ttl / 2 <= body.until;
+            (fault.may_forget || ran_out)
+                && fault.began <= body.until
+                && body.entry.asked <= fault.ended
         })
 }
 

@@ -25,6 +25,7 @@ impl History {
         self.entries.push(Entry {
             body,
             worker: worker(body),
+            ttl: Duration::from_secs(15),
             mode,
             keys,
             within: None,
@@ -263,6 +264,18 @@ fn a_held_lock_vanishes_only_in_a_fault_that_loses_data() {
     assert_eq!(history.broken(), [Rule::Forgotten]);
     history.fault(Kind::RestartEmpty, 9, 400, 600);
     assert_eq!(history.broken(), NONE);
+}
+
+#[test]
+fn a_lease_may_run_out_on_the_replicas_of_an_isolated_primary() {
+    for (ttl, broken) in [(200, NONE.as_slice()), (15_000, &[Rule::Forgotten])] {
+        let mut history = History::default();
+        let body = history.body(Exclusive, 1, 100, 500);
+        history.entry(body).ttl = Duration::from_millis(ttl);
+        history.exits[0].loss = Some(Loss::Gone);
+        history.fault(Kind::IsolatePrimary, 9, 200, 600);
+        assert_eq!(history.broken(), broken);
+    }
 }
 
 #[test]

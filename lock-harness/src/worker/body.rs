@@ -97,7 +97,8 @@ impl<'a, K> Body<'a, K> {
         let token = |key: &String| (key.clone(), lease.fence_of(key).unwrap_or(0));
         let keys: Vec<_> = call.keys.iter().map(token).collect();
         let (worker, mode, within) = (context.orders.worker, call.mode, call.within);
-        let entry = Entry { body: id, worker, mode, keys: keys.clone(), within, asked, at };
+        let entry =
+            Entry { body: id, worker, mode, keys: keys.clone(), within, ttl: call.ttl, asked, at };
         context.journal.record(&Event::Entry(entry));
         Self { id, context, call, lease, keys, deadline, unsent: RefCell::default() }
     }

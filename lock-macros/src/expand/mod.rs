@@ -16,15 +16,17 @@ macro_rules! code {
 }
 
 mod arguments;
+mod context;
 mod mentions;
 mod request;
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::token::Brace;
 use syn::{Attribute, Error, ReturnType, Type, parse_quote};
 
+use self::context::{Expansion, or_fail};
 use self::mentions::Mentions;
 use crate::parse::{Binding, Body, Function, Item, lease_name};
 use crate::validate::Plan;
@@ -102,23 +104,6 @@ fn braced(brace: Brace, statements: &TokenStream) -> TokenStream {
     block
 }
 
-/// Yields the value of a `Result`, or leaves for the error handler.
-fn or_fail(result: &TokenStream) -> TokenStream {
-    code! {
-        match #result {
-            ::core::result::Result::Ok(__lock_value) => __lock_value,
-            ::core::result::Result::Err(__lock_error) => break '__lock __lock_error,
-        }
-    }
-}
-
-struct Expansion<'a> {
-    function: &'a Function,
-    plan: &'a Plan,
-    /// The path to `lock-core`.
-    core: TokenStream,
-}
-
 impl Expansion<'_> {
     /// The section is declared before the body, so on a panic or a cancellation it is dropped last.
     fn run_locked(&self, request: &TokenStream, body: &TokenStream) -> TokenStream {
@@ -173,10 +158,10 @@ impl Expansion<'_> {
                 }
             }
         });
-        let peeked = self.peek(request);
+        let (core, peeked) = (&self.core, self.peek(request));
         let enter = code!({
             let __lock_request = { #peeked #request };
-            match __lock_request.enter().await {
+            match #core::__private::enter(__lock_request).await {
                 ::core::result::Result::Ok(__lock_value) => __lock_value,
                 #on_busy
                 ::core::result::Result::Err(__lock_error) => break '__lock __lock_error,
@@ -184,8 +169,7 @@ impl Expansion<'_> {
         });
         let Some(condition) = &self.plan.when else { return enter };
         let peeked = self.peek(condition);
-        let core = &self.core;
-        code!(if { #peeked #condition } #enter else { #core::Section::unlocked() })
+        code!(if { #peeked #condition } #enter else { #core::__private::Section::unlocked() })
     }
 
     fn handle_error(&self) -> TokenStream {
@@ -204,16 +188,5 @@ impl Expansion<'_> {
 
     fn peek(&self, reader: &impl ToTokens) -> TokenStream {
         arguments::peek(self.function, &reader.to_token_stream(), &self.core)
-    }
-
-    /// The path to a function in `lock_core::__private`, whose errors are shown at `place`.
-    fn private(&self, function: &str, place: Span) -> TokenStream {
-        let relocate = |mut token: proc_macro2::TokenTree| {
-            token.set_span(token.span().located_at(place));
-            token
-        };
-        let core: TokenStream = self.core.clone().into_iter().map(relocate).collect();
-        let function = proc_macro2::Ident::new(function, Span::mixed_site().located_at(place));
-        code!(at place => #core::__private::#function)
     }
 }

@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, UnOp};
 
-use super::{Expansion, or_fail};
+use super::context::{Expansion, or_fail};
 use crate::validate::{Key, Keys, Quantity};
 
 /// Statements whose last expression is the `LockRequest`.
@@ -55,17 +55,17 @@ pub(super) fn build(expansion: &Expansion) -> TokenStream {
 
 fn start(expansion: &Expansion) -> TokenStream {
     let Expansion { plan, core, .. } = expansion;
-    let (by_reference, by_value) = match plan.keys {
-        Keys::One(_) => (code!(lock), code!(into_lock)),
-        Keys::Listed(_) | Keys::Collection(_) => (code!(lock_all), code!(into_lock_all)),
+    let lock = match plan.keys {
+        Keys::One(_) => code!(lock),
+        Keys::Listed(_) | Keys::Collection(_) => code!(lock_all),
     };
     if let Some(manager) = &plan.manager {
         let function = expansion.private("manager", manager.span());
         let manager = borrowed(manager);
-        code!(#function(#manager).#by_reference(__lock_keys))
+        code!(#function(#manager).#lock(__lock_keys))
     } else {
         let manager = or_fail(&code!(#core::LockManager::current()));
-        code!((#manager).#by_value(__lock_keys))
+        code!(#core::__private::#lock(#manager, __lock_keys))
     }
 }
 
@@ -104,8 +104,8 @@ fn convert(expansion: &Expansion, option: &Ident, converter: &str, value: &Expr)
         Keys::Listed(_) | Keys::Collection(_) => code!(&__lock_keys),
     };
     let function = expansion.private(converter, value.span());
-    let (value, name) = (borrowed(value), option.to_string());
-    let value = or_fail(&code!(#function(#value, #name, #keys)));
+    let (value, name, lock) = (borrowed(value), option.to_string(), &expansion.plan.name);
+    let value = or_fail(&code!(#function(#value, #name, #lock, #keys)));
     let variable = variable_for(option);
     code!(let #variable = #value;)
 }

@@ -7,8 +7,7 @@ use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Pat, PatIdent, PatType, Signature, Type};
 
-use super::boxed_future::edit_rebinding;
-use super::function::Body;
+use super::boxed_future::{Body, edit_rebinding};
 
 /// A parameter other than the receiver.
 pub(crate) struct Argument {

@@ -7,7 +7,13 @@ use syn::token::Brace;
 use syn::visit_mut::VisitMut;
 use syn::{AssocType, Error, Path, Token, Type, braced, parenthesized};
 
-use super::function::Item;
+use super::item::Item;
+
+/// Where the awaited code is.
+pub(crate) enum Body {
+    AsyncFn,
+    Boxed(Box<BoxedFuture>),
+}
 
 pub(crate) struct BoxedFuture {
     /// `Box::pin`, as it was spelt.

@@ -3,11 +3,13 @@
 mod arguments;
 mod boxed_future;
 mod function;
+mod item;
 mod options;
 mod template;
 
 pub(crate) use arguments::{Argument, Binding};
-pub(crate) use boxed_future::edit_rebinding;
-pub(crate) use function::{Body, Function, Item};
+pub(crate) use boxed_future::{Body, edit_rebinding};
+pub(crate) use function::Function;
+pub(crate) use item::Item;
 pub(crate) use options::{Options, Setting, lease_name};
 pub(crate) use template::{Piece, Placeholder, identifier, parse_template};

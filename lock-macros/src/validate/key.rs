@@ -8,11 +8,9 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprArray, ExprLit, Index, Lit, LitStr};
 
+use crate::limits::{MAX_KEY_BYTES, MAX_KEYS};
 use crate::parse::{Function, Piece, Placeholder, identifier, parse_template};
 use crate::suggest::suggestion;
-
-const MAX_KEY_BYTES: usize = 2_048;
-const MAX_KEYS: usize = 1_000;
 
 pub(crate) enum Keys {
     One(Key),

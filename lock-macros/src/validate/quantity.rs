@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use syn::{Error, Expr, ExprLit, Lit, UnOp};
 
+use crate::limits::{MAX_PERMITS, MAX_TTL, MIN_TTL};
 use crate::parse::Setting;
-
-const MIN_TTL: Duration = Duration::from_millis(50);
-const MAX_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-const MAX_PERMITS: u32 = 100_000;
 
 pub(crate) enum Quantity {
     Duration(Duration),

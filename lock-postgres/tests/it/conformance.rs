@@ -1,5 +1,6 @@
 //! The conformance suite, unchanged.
 
+use lock_core::backend::Capabilities;
 use lock_testkit::PgBouncer;
 use lock_testkit::conformance::Fixture;
 
@@ -7,11 +8,13 @@ use crate::setup::{connect, database, server};
 
 fn clients_of(url: String) -> Fixture {
     Fixture::connecting(move || connect(url.clone()))
+        .offering(Capabilities::FULL)
+        .waking_waiters(true)
 }
 
 async fn pooled() -> Fixture {
     let pooler = PgBouncer::start(server().await).await.unwrap();
-    clients_of(database().await.url_via(pooler.address())).keeping(pooler)
+    clients_of(database().await.url_via(pooler.address())).waking_waiters(false).keeping(pooler)
 }
 
 mod direct {

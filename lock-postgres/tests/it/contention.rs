@@ -122,9 +122,13 @@ async fn a_client_that_goes_silent_during_its_turn_holds_nothing_for_long() {
     let (_, backend, client) = fresh().await;
     let [holder, waiter] = ["k"; 2].map(claim);
     grant(&backend, &holder).await;
-    let take_turn = "SELECT lock_leases_reserve('{k}', '{7}', '{500000}')";
+    let take_turn = "SELECT lock_leases_reserve('{k}', '{7}', '{500000}');
+        CREATE TABLE turn AS SELECT revision, turn_until FROM lock_leases WHERE key = 'k'";
     client.batch_execute(take_turn).await.unwrap();
+    assert_eq!(count(&client, "turn WHERE revision = 7").await, 1, "the turn was not taken");
     enqueue(&backend, &waiter).await;
+    let over = "turn WHERE turn_until <= date_part('epoch', clock_timestamp()) * 1000000";
+    assert_eq!(count(&client, over).await, 1, "the waiter wrote during another's turn");
     assert_eq!(backend.release(&holder).await.unwrap(), Release::Released);
     grant(&backend, &waiter).await;
 }

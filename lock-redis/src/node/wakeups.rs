@@ -8,8 +8,8 @@ use lock_core::backend::monitor::StoreTime;
 use lock_core::backend::{Handoff, OwnerToken, uptime};
 use parking_lot::Mutex;
 use redis::{Client, RedisError, Value};
-use tokio::task::AbortHandle;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::context::Context;
 use super::health::Health;
@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Opened when a call first has to queue, so a program without contention never pays for it.
 pub(super) struct Wakeups {
     shared: Arc<Shared>,
-    task: Mutex<Option<(AbortHandle, Instant)>>,
+    task: Mutex<Option<(AbortOnDropHandle<()>, Instant)>>,
 }
 
 struct Shared {
@@ -56,20 +56,12 @@ impl Wakeups {
         let since = self.shared.health.lock().monitor.connected_since();
         // It may be listening to a server that has been replaced.
         if self.shared.subscribed.lock().take_if(|opened| *opened < since).is_some() {
-            task.take().inspect(|(task, _)| task.abort());
+            *task = None;
         }
         if task.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= RETRY)
         {
             let listening = tokio::spawn(listen(Arc::clone(&self.shared), client.clone()));
-            *task = Some((listening.abort_handle(), Instant::now()));
-        }
-    }
-}
-
-impl Drop for Wakeups {
-    fn drop(&mut self) {
-        if let Some((task, _)) = self.task.get_mut() {
-            task.abort();
+            *task = Some((AbortOnDropHandle::new(listening), Instant::now()));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lock_core::Mode;
-use lock_core::backend::{Claim, Revocation};
+use lock_core::backend::{Claim, Revocation, round_up};
 use redis::Cmd;
 
 use super::op::{Action, Delivery, Member, Op};
@@ -150,10 +150,6 @@ fn are_alike(a: &Claim, b: &Claim) -> bool {
     terms(a) == terms(b)
 }
 
-/// Rounds up, so that Redis never ends a lease before the client does.
 fn millis(duration: Duration) -> u64 {
-    duration
-        .as_secs()
-        .saturating_mul(1000)
-        .saturating_add(duration.subsec_nanos().div_ceil(1_000_000).into())
+    round_up(duration, Duration::from_millis(1))
 }

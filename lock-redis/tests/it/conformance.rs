@@ -1,5 +1,6 @@
 //! The conformance suite on each kind of deployment. The cases of one share its servers.
 
+use lock_core::backend::Capabilities;
 use lock_redis::RedisBackend;
 use lock_testkit::conformance::Fixture;
 
@@ -19,6 +20,8 @@ fn clients_of(url: String) -> Fixture {
         let connecting = RedisBackend::connect(url.clone());
         async { connecting.await.unwrap() }
     })
+    .offering(Capabilities::FULL)
+    .waking_waiters(true)
 }
 
 deployment!(standalone, lock_testkit::RedisServer, lock_testkit::RedisServer::start());

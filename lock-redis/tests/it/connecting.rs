@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lock_core::LockManager;
-use lock_redis::{RedisBackend, RedisTarget, deadpool_redis};
+use lock_redis::{RedisBackend, RedisTarget};
 use lock_testkit::RedisServer;
 
 use crate::child::{self, Child};
@@ -40,8 +40,12 @@ async fn a_url_a_client_a_pool_config_and_a_unix_socket_all_connect() {
     works(server.url()).await;
     works(server.unix_url().unwrap()).await;
     let client = redis::Client::open(server.url()).unwrap();
-    works(deadpool_redis::Config::from_connection_info(client.get_connection_info().clone())).await;
-    works(deadpool_redis::Config::from_url(server.url())).await;
+    #[cfg(feature = "deadpool-redis")]
+    {
+        use lock_redis::deadpool_redis::Config;
+        works(Config::from_connection_info(client.get_connection_info().clone())).await;
+        works(Config::from_url(server.url())).await;
+    }
     works(client).await;
     exercise(&manager(&format!("{}&protocol=resp3", server.url())).await).await;
 }

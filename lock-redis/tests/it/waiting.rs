@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use lock_core::LockManager;
 use rustix::process::Signal;
-use tokio::time::sleep;
 
 use crate::child::{self, Child};
 use crate::support::{Rig, eventually, manager, until_waiting};
@@ -129,12 +128,23 @@ async fn connections_and_subscriptions_do_not_grow_with_keys_or_waiters() {
 #[tokio::test]
 async fn a_lock_won_after_a_wait_becomes_a_full_lease() {
     let rig = Rig::start().await;
-    let holder = rig.a.lock("k").acquire().await.unwrap();
-    let waiter = tokio::spawn(rig.b.lock("k").acquire());
-    until_subscribed(&rig).await;
-    sleep(Duration::from_millis(100)).await;
-    holder.release().await.unwrap();
-    let guard = waiter.await.unwrap().unwrap();
+    // A waiter that asks again, as it does until it has subscribed, gets a full lease outright.
+    let mut inherited = None;
+    eventually("a waiter starts on what is left of its place", async || {
+        let holder = rig.a.lock("k").acquire().await.unwrap();
+        let waiter = async {
+            let guard = rig.b.lock("k").acquire().await.unwrap();
+            (guard.lease().remaining() <= Duration::from_secs(3)).then_some(guard)
+        };
+        let release = async {
+            until_waiting(&rig.a, "k", 1).await;
+            holder.release().await.unwrap();
+        };
+        (inherited, ()) = tokio::join!(waiter, release);
+        inherited.is_some()
+    })
+    .await;
+    let guard = inherited.unwrap();
     eventually("the lease is raised", async || {
         guard.lease().remaining() > Duration::from_secs(200)
     })

@@ -4,18 +4,13 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::LockManager;
 use lock_core::Mode::Exclusive;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
-use super::{EVENTUALLY, Fixture, LONG, SHORT, eventually, grant, runtime};
-
-async fn is_free(locks: &LockManager, key: &str) -> bool {
-    let Some(guard) = locks.lock(key).try_acquire().await.unwrap() else { return false };
-    guard.release().await.unwrap();
-    true
-}
+use super::fixture::Fixture;
+use super::steps::{EVENTUALLY, LONG, SHORT, grant, is_free, runtime};
+use crate::observe::eventually;
 
 /// Loses an update if another caller runs between its read and its write.
 async fn increment(counter: &Cell<u32>) {
@@ -45,7 +40,7 @@ pub async fn the_watchdog_keeps_many_locks_past_their_ttl(fixture: &Fixture) {
     let ttl = Duration::from_secs(2);
     let keys: Vec<String> = (0..100).map(|n| fixture.key(&n.to_string())).collect();
     let guards = join_all(keys.iter().map(|key| a.lock(key).ttl(ttl).acquire())).await;
-    sleep(ttl + SHORT).await;
+    fixture.outlast(ttl).await;
     assert!(!join_all(keys.iter().map(|key| is_free(&b, key))).await.contains(&true));
     for guard in guards {
         guard.unwrap().release().await.unwrap();

@@ -5,23 +5,13 @@ use std::time::Duration;
 use lock_core::backend::{Release, Renewal};
 use lock_core::{HolderState, LockError, LossReason, Mode};
 
-use super::{Fixture, LONG, grant, is_busy, until_waiting};
+use super::fixture::Fixture;
+use super::steps::{LONG, grant, is_busy};
 
-impl Fixture {
-    async fn offers_inspection(&self) -> bool {
-        self.offers(|has| has.inspection, async |locks| locks.force_release("k").await).await
-    }
-}
-
-pub async fn inspection_shows_holders_and_waiters(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
+pub async fn inspection_shows_holders(fixture: &Fixture) {
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     let label = "request 7 | \"é\"\0\n";
     let guard = a.lock(&key).ttl(LONG).label(label).function("shop::ship").acquire().await.unwrap();
-    let _waiter = tokio::spawn(b.lock(&key).label("next").acquire());
-    until_waiting(&b, &key, 1).await;
 
     let lock = b.inspect(&key).await.unwrap();
     let [holder] = lock.holders.as_slice() else { panic!("{lock:?}") };
@@ -31,13 +21,22 @@ pub async fn inspection_shows_holders_and_waiters(fixture: &Fixture) {
     assert_eq!((&*caller.function, caller.label.as_deref()), ("shop::ship", Some(label)));
     assert!(!caller.host.is_empty());
     assert!(holder.age.unwrap() < LONG / 2 && holder.time_left.unwrap() > LONG / 2, "{holder:?}");
-    assert_eq!(lock.waiters[0].caller.label.as_deref(), Some("next"));
+    assert_eq!(lock.waiters, []);
+}
+
+pub async fn inspection_shows_waiters(fixture: &Fixture) {
+    let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
+    let _holder = a.lock(&key).acquire().await.unwrap();
+    for (ahead, label) in ["first", "second"].into_iter().enumerate() {
+        tokio::spawn(b.lock(&key).label(label).acquire());
+        fixture.until_waiting(ahead + 1).await;
+    }
+    let waiters = a.inspect(&key).await.unwrap().waiters;
+    let labels: Vec<_> = waiters.iter().map(|waiter| waiter.caller.label.as_deref()).collect();
+    assert_eq!(labels, [Some("first"), Some("second")]);
 }
 
 pub async fn listing_finds_keys_by_literal_prefix(fixture: &Fixture) {
-    if !fixture.offers_inspection().await {
-        return;
-    }
     let locks = fixture.manager().await;
     let keys = ["*[%_\\:1", "*[%_\\:2", "*x", "a[%_\\:3"].map(|name| fixture.key(name));
     let _guard = locks.lock_all(&keys).acquire().await.unwrap();
@@ -47,9 +46,6 @@ pub async fn listing_finds_keys_by_literal_prefix(fixture: &Fixture) {
 }
 
 pub async fn a_forced_release_waits_for_the_holder_to_let_go(fixture: &Fixture) {
-    if !fixture.offers_inspection().await {
-        return;
-    }
     let (backend, locks, key) =
         (fixture.backend().await, fixture.manager().await, fixture.key("k"));
     let holder = fixture.claim(Mode::Exclusive, LONG);
@@ -72,9 +68,6 @@ pub async fn a_forced_release_waits_for_the_holder_to_let_go(fixture: &Fixture) 
 }
 
 pub async fn an_insistent_release_frees_the_key_at_once(fixture: &Fixture) {
-    if !fixture.offers_inspection().await {
-        return;
-    }
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     assert_eq!(b.force_release_now(&key).await.unwrap(), 0);
     let old = a.lock(&key).acquire().await.unwrap();

@@ -6,33 +6,11 @@ use futures_util::future::join_all;
 use lock_core::LockError;
 use lock_core::Mode::{Exclusive, Shared};
 use lock_core::backend::Renewal;
-use tokio::time::sleep;
 
-use super::{EVENTUALLY, Fixture, LONG, SHORT, grant, is_busy, until_waiting};
-
-impl Fixture {
-    async fn offers_shared(&self) -> bool {
-        self.offers(|has| has.shared, async |locks| locks.lock("k").shared().acquire().await).await
-    }
-
-    async fn offers_permits(&self) -> bool {
-        self.offers(|has| has.permits, async |locks| locks.lock("k").permits(2).acquire().await)
-            .await
-    }
-
-    async fn offers_min_hold(&self) -> bool {
-        self.offers(
-            |has| has.min_hold,
-            async |locks| locks.lock("k").min_hold(LONG).acquire().await,
-        )
-        .await
-    }
-}
+use super::fixture::Fixture;
+use super::steps::{EVENTUALLY, LONG, SHORT, grant, is_busy};
 
 pub async fn readers_share_and_exclude_writers(fixture: &Fixture) {
-    if !fixture.offers_shared().await {
-        return;
-    }
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     let first = a.lock(&key).shared().try_acquire().await.unwrap().unwrap();
     let second = b.lock(&key).shared().try_acquire().await.unwrap().unwrap();
@@ -46,47 +24,38 @@ pub async fn readers_share_and_exclude_writers(fixture: &Fixture) {
 }
 
 pub async fn a_waiting_writer_holds_back_later_readers(fixture: &Fixture) {
-    if !fixture.offers_shared().await || !fixture.offers_queue().await {
-        return;
-    }
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     let reader = a.lock(&key).shared().acquire().await.unwrap();
     let writer = tokio::spawn(b.lock(&key).acquire());
-    until_waiting(&a, &key, 1).await;
+    fixture.until_waiting(1).await;
     let late_readers = [(); 2].map(|()| tokio::spawn(a.lock(&key).shared().acquire()));
-    until_waiting(&a, &key, 3).await;
+    fixture.until_waiting(3).await;
 
     reader.release().await.unwrap();
     let writer = writer.await.unwrap().unwrap();
-    assert_eq!(a.inspect(&key).await.unwrap().waiters.len(), 2);
+    assert!(late_readers.iter().all(|reader| !reader.is_finished()));
     writer.release().await.unwrap();
     let together = join_all(late_readers).await;
     assert!(together.iter().all(|reader| matches!(reader, Ok(Ok(guard)) if guard.is_held())));
 }
 
 pub async fn each_reader_has_its_own_expiry(fixture: &Fixture) {
-    if !fixture.offers_shared().await {
-        return;
-    }
     let backend = fixture.backend().await;
     let (long, short) = (fixture.claim(Shared, LONG), fixture.claim(Shared, SHORT));
     let writer = fixture.claim(Exclusive, LONG);
     grant(&backend, &long).await;
     grant(&backend, &short).await;
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     assert_eq!(backend.renew(&short).await.unwrap(), Renewal::NotHeld);
     assert!(is_busy(&backend, &writer).await, "the short reader ended the long one's lease");
 
     grant(&backend, &fixture.claim(Shared, SHORT)).await;
     backend.release(&long).await.unwrap();
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     assert!(!is_busy(&backend, &writer).await, "a crashed reader lived on the long one's lease");
 }
 
 pub async fn permits_admit_exactly_their_number(fixture: &Fixture) {
-    if !fixture.offers_permits().await {
-        return;
-    }
     let (locks, key) = (fixture.manager().await, fixture.key("k"));
     let tries = join_all((0..8).map(|_| locks.lock(&key).permits(3).try_acquire())).await;
     let mut holders: Vec<_> = tries.into_iter().filter_map(Result::unwrap).collect();
@@ -100,9 +69,6 @@ pub async fn permits_admit_exactly_their_number(fixture: &Fixture) {
 }
 
 pub async fn permits_that_disagree_are_an_error(fixture: &Fixture) {
-    if !fixture.offers_permits().await {
-        return;
-    }
     let (locks, key) = (fixture.manager().await, fixture.key("k"));
     let holder = locks.lock(&key).permits(3).acquire().await.unwrap();
     let error = locks.lock(&key).permits(4).acquire().await.unwrap_err();
@@ -115,9 +81,6 @@ pub async fn permits_that_disagree_are_an_error(fixture: &Fixture) {
 }
 
 pub async fn min_hold_outlasts_the_call(fixture: &Fixture) {
-    if !fixture.offers_min_hold().await {
-        return;
-    }
     let (a, b) = (fixture.manager().await, fixture.manager().await);
     a.lock(fixture.key("long")).min_hold(LONG).run(|_| async {}).await.unwrap();
     let again = b.lock(fixture.key("long")).min_hold(LONG).run(|_| async {}).await;
@@ -130,14 +93,11 @@ pub async fn min_hold_outlasts_the_call(fixture: &Fixture) {
 }
 
 pub async fn min_hold_survives_a_crash(fixture: &Fixture) {
-    if !fixture.offers_min_hold().await {
-        return;
-    }
     let backend = fixture.backend().await;
     let crashed = fixture.claim(Exclusive, SHORT).with_min_hold(LONG);
     grant(&backend, &crashed).await;
     backend.renew(&crashed).await.unwrap();
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     assert!(is_busy(&backend, &fixture.claim(Exclusive, LONG)).await);
 
     // This is the release of a call whose body never started.

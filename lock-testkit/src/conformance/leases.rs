@@ -5,9 +5,10 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use lock_core::Mode::Exclusive;
 use lock_core::backend::{Claim, Release, Renewal};
-use tokio::time::sleep;
 
-use super::{Fixture, LONG, SHORT, eventually, grant, is_busy};
+use super::fixture::Fixture;
+use super::steps::{LONG, SHORT, grant, is_busy};
+use crate::observe::eventually;
 
 pub async fn a_held_key_is_busy_until_released(fixture: &Fixture) {
     let (a, b) = (fixture.backend().await, fixture.backend().await);
@@ -57,7 +58,7 @@ pub async fn renewal_never_revives_a_key(fixture: &Fixture) {
     );
 
     grant(&backend, &expired).await;
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     let late = backend.renew(&expired.with_ttl(LONG)).await.unwrap();
     assert_eq!(late, Renewal::NotHeld, "an expired key was revived");
     grant(&backend, &fixture.claim(Exclusive, LONG)).await;
@@ -80,7 +81,7 @@ pub async fn renewal_extends_a_lease(fixture: &Fixture) {
     let claim = fixture.claim(Exclusive, SHORT * 5);
     grant(&backend, &claim).await;
     assert_eq!(backend.renew(&claim.with_ttl(LONG)).await.unwrap(), Renewal::Renewed);
-    sleep(SHORT * 6).await;
+    fixture.outlast(SHORT * 5).await;
     assert!(is_busy(&backend, &fixture.claim(Exclusive, LONG)).await);
 }
 
@@ -89,7 +90,7 @@ pub async fn renewal_never_shortens_a_lease(fixture: &Fixture) {
     let claim = fixture.claim(Exclusive, LONG);
     grant(&backend, &claim).await;
     assert_eq!(backend.renew(&claim.with_ttl(SHORT / 3)).await.unwrap(), Renewal::Renewed);
-    sleep(SHORT).await;
+    fixture.outlast(SHORT / 3).await;
     assert!(is_busy(&backend, &fixture.claim(Exclusive, LONG)).await);
 }
 
@@ -100,7 +101,7 @@ pub async fn tokens_rise_across_release_and_expiry(fixture: &Fixture) {
         let claim = fixture.claim(Exclusive, SHORT);
         fences.push(grant(backend, &claim).await);
         if round == 10 {
-            sleep(SHORT * 2).await;
+            fixture.outlast(SHORT).await;
         } else {
             backend.release(&claim).await.unwrap();
         }

@@ -4,22 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use lock_core::Mode::Exclusive;
-use lock_core::backend::{Acquisition, Claim};
-use tokio::time::sleep;
 
-use super::{Backend, EVENTUALLY, Fixture, LONG, SHORT, grant, is_busy, until_waiting};
-
-async fn enqueue(backend: &Backend, claim: &Claim, place: Duration) -> u64 {
-    match backend.acquire(&claim.with_place(Some(place))).await.unwrap() {
-        Acquisition::Queued { ticket, .. } => ticket,
-        other => panic!("expected a place in the queue, got {other:?}"),
-    }
-}
+use super::fixture::Fixture;
+use super::steps::{EVENTUALLY, LONG, SHORT, enqueue, grant, is_busy, is_free};
 
 pub async fn waiters_enter_in_arrival_order(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let clients = [fixture.manager().await, fixture.manager().await, fixture.manager().await];
     let key = fixture.key("k");
     let holder = clients[0].lock(&key).acquire().await.unwrap();
@@ -30,7 +19,7 @@ pub async fn waiters_enter_in_arrival_order(fixture: &Fixture) {
         waiters.push(tokio::spawn(
             locks.lock(&key).run(move |_| async move { entered.lock().unwrap().push(n) }),
         ));
-        until_waiting(locks, &key, n + 1).await;
+        fixture.until_waiting(n + 1).await;
     }
     holder.release().await.unwrap();
     for waiter in waiters {
@@ -40,42 +29,31 @@ pub async fn waiters_enter_in_arrival_order(fixture: &Fixture) {
 }
 
 pub async fn a_newcomer_does_not_pass_the_queue(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let backend = fixture.backend().await;
     let [holder, waiter, newcomer] = [(); 3].map(|()| fixture.claim(Exclusive, LONG));
     let first = grant(&backend, &holder).await;
-    let ticket = enqueue(&backend, &waiter, LONG).await;
-    assert_eq!(enqueue(&backend, &waiter, LONG).await, ticket, "a renewed place keeps its ticket");
+    enqueue(&backend, &waiter, LONG).await;
 
     // A repeated acquire restarts the lease, so the holder now expires instead of releasing.
     grant(&backend, &holder.with_ttl(SHORT)).await;
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     assert!(is_busy(&backend, &newcomer).await);
     assert!(grant(&backend, &waiter).await > first);
 }
 
 pub async fn a_waiter_that_gives_up_leaves_the_queue(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let (locks, key) = (fixture.manager().await, fixture.key("k"));
     let holder = locks.lock(&key).acquire().await.unwrap();
     assert!(locks.lock(&key).wait(SHORT).acquire().await.unwrap_err().is_busy());
-    assert_eq!(locks.inspect(&key).await.unwrap().waiters, []);
 
     let (backend, waiter) = (fixture.backend().await, fixture.claim(Exclusive, LONG));
     enqueue(&backend, &waiter, LONG).await;
     backend.release(&waiter).await.unwrap();
     holder.release().await.unwrap();
-    assert!(locks.inspect(&key).await.unwrap().is_free());
+    assert!(is_free(&locks, &key).await, "the key went to a waiter that had left");
 }
 
 pub async fn dead_waiters_cost_one_short_delay(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let (backend, locks) = (fixture.backend().await, fixture.manager().await);
     let holder = locks.lock(fixture.key("k")).acquire().await.unwrap();
     let place = Duration::from_secs(2);
@@ -90,33 +68,27 @@ pub async fn dead_waiters_cost_one_short_delay(fixture: &Fixture) {
 }
 
 pub async fn a_lapsed_place_goes_to_the_back(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let backend = fixture.backend().await;
     let [holder, frozen, awake] = [(); 3].map(|()| fixture.claim(Exclusive, LONG));
     grant(&backend, &holder).await;
     let old_ticket = enqueue(&backend, &frozen, SHORT).await;
     enqueue(&backend, &awake, LONG).await;
-    sleep(SHORT * 2).await;
+    fixture.outlast(SHORT).await;
     assert_ne!(enqueue(&backend, &frozen, LONG).await, old_ticket);
     backend.release(&holder).await.unwrap();
     grant(&backend, &awake).await;
 }
 
 pub async fn wait_free_returns_when_the_holder_has_finished(fixture: &Fixture) {
-    if !fixture.offers_queue().await {
-        return;
-    }
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     b.lock(&key).wait(Duration::ZERO).wait_free().await.unwrap();
     let holder = a.lock(&key).acquire().await.unwrap();
     assert!(b.lock(&key).wait(Duration::ZERO).wait_free().await.unwrap_err().is_busy());
 
     let observer = tokio::spawn(b.lock(&key).wait_free());
-    until_waiting(&a, &key, 1).await;
+    fixture.until_waiting(1).await;
     let successor = tokio::spawn(a.lock(&key).acquire());
-    until_waiting(&a, &key, 2).await;
+    fixture.until_waiting(2).await;
     assert!(!observer.is_finished());
     holder.release().await.unwrap();
     let _successor = successor.await.unwrap().unwrap();

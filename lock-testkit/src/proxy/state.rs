@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
 /// What a [`Proxy`](super::Proxy) has seen since it started.
@@ -125,7 +126,7 @@ impl Shared {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
@@ -136,13 +137,13 @@ impl Shared {
     /// Sleeps for `delay`, or until the connection is cut.
     pub(super) fn hold(&self, id: LinkId, delay: Duration) {
         let is_open = |state: &mut State| state.links.contains_key(&id);
-        drop(self.changed.wait_timeout_while(self.state(), delay, is_open));
+        self.changed.wait_while_for(&mut self.state(), is_open, delay);
     }
 
     /// Sleeps until the connection is no longer silenced, or is cut.
     pub(super) fn outlast_silence(&self, id: LinkId) {
-        drop(self.changed.wait_while(self.state(), |state| {
+        self.changed.wait_while(&mut self.state(), |state| {
             state.links.get(&id).is_some_and(|link| state.faults.silences(link.source))
-        }));
+        });
     }
 }

@@ -11,7 +11,7 @@ use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerRequest, GenericImage, ImageExt};
 
 use super::cleanup::Cleanup;
-use super::host::setting;
+use super::environment::setting;
 use super::port::start_failure;
 use super::wait;
 

@@ -1,16 +1,11 @@
 //! Where a single server runs: in a local process or in a container.
 
+use std::io;
 use std::path::PathBuf;
-use std::{env, io};
 
 #[cfg(feature = "docker")]
 use super::container::Container;
 use super::process::Process;
-
-/// An environment variable that is set and not empty.
-pub(super) fn setting(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
 
 /// What the user asked for.
 #[derive(Debug, Clone, Copy, Default)]

@@ -7,6 +7,7 @@ mod cleanup;
 pub(crate) mod clocks;
 #[cfg(feature = "docker")]
 mod container;
+mod environment;
 mod host;
 mod port;
 #[cfg(feature = "postgres-local")]

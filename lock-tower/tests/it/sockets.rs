@@ -15,14 +15,11 @@ use tokio::net::{TcpListener, TcpStream};
 use super::*;
 
 async fn until(locks: &LockManager, key: &str, holders_and_waiters: (usize, usize)) {
-    for _ in 0..2000 {
+    lock_testkit::eventually("the key has those holders and waiters", async || {
         let info = locks.inspect(key).await.unwrap();
-        if (info.holders.len(), info.waiters.len()) == holders_and_waiters {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-    panic!("{key} never had {holders_and_waiters:?} holders and waiters");
+        (info.holders.len(), info.waiters.len()) == holders_and_waiters
+    })
+    .await;
 }
 
 #[tokio::test]

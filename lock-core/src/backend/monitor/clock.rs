@@ -7,8 +7,8 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use super::marker::field;
-use crate::clock::uptime;
+use super::field::field;
+use crate::time::uptime;
 
 /// How long a process's own reading is a reference. After that, drift could hide a step.
 const REFERENCE_LASTS: Duration = Duration::from_secs(60);

@@ -34,11 +34,6 @@ pub(super) struct Marker {
     pub(super) stamp: Stamp,
 }
 
-/// `text` as one field, which is never empty and has no space.
-pub(super) fn field(text: &str) -> String {
-    if text.is_empty() { "-".to_owned() } else { text.replace(char::is_whitespace, "_") }
-}
-
 impl Marker {
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let mut fields = str::from_utf8(bytes).ok()?.strip_prefix("dl1 ")?.split(' ');

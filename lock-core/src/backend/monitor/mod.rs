@@ -11,6 +11,7 @@
 
 mod backing;
 mod clock;
+mod field;
 mod marker;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,8 @@ use std::time::Duration;
 pub use self::backing::Backing;
 pub use self::clock::{LocalClocks, StoreTime};
 use self::clock::{Reference, Shift, Stamp};
-use self::marker::{Cause, Marker, field};
+use self::field::field;
+use self::marker::{Cause, Marker};
 use super::claim::OwnerToken;
 use super::error::BackendError;
 use super::notices::Doubt;

@@ -82,8 +82,10 @@ impl World {
     }
 }
 
+type Event = fn(&mut World);
+
 /// Each event, what a holder is told of it, and its grace.
-fn events() -> [(fn(&mut World), Doubt, f64); 7] {
+fn events() -> [(Event, Doubt, f64); 7] {
     let within = |seconds| Doubt::ConfirmWithin(secs(seconds) - TIME_TO_STOP);
     [
         (|world| world.marker = None, Doubt::Lost, 2.0),

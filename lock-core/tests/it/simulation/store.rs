@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 use lock_core::backend::admission::{Entry, KeyState, Step};
 use lock_core::backend::{Acquisition, Claim, OwnerToken, Revocation};
 use lock_core::{Caller, HolderState};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::ledger::Ledger;
@@ -54,7 +55,7 @@ impl World {
     }
 
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ledger.lock()
     }
 
     pub(super) fn note(&self, what: String) {
@@ -74,11 +75,11 @@ impl World {
         let mut hasher = DefaultHasher::new();
         (self.seed, subject).hash(&mut hasher);
         let id = hasher.finish();
-        self.dice.lock().unwrap().entry(id).or_insert_with(|| Rng::with_seed(id)).fork()
+        self.dice.lock().entry(id).or_insert_with(|| Rng::with_seed(id)).fork()
     }
 
     pub(super) fn acquire(&self, claim: &Claim, from: &Link) -> Acquisition {
-        let mut store = self.store.lock().unwrap();
+        let mut store = self.store.lock();
         store.links.insert(claim.owner(), from.clone());
         if claim.ttl().as_micros() > LONG_LEASE.into() {
             store.long_leases.insert(claim.owner());
@@ -89,7 +90,7 @@ impl World {
         if let Acquisition::Granted { fence } = answer {
             self.ledger().granted(claim.owner(), fence);
         }
-        answer
+        answer.notified(true)
     }
 
     pub(super) fn force_release(&self, key: &str) {
@@ -105,7 +106,7 @@ impl World {
         change: impl FnOnce(&mut KeyState, &mut Change) -> T,
     ) -> T {
         let now = self.now();
-        let Store { keys, links, long_leases, last_number } = &mut *self.store.lock().unwrap();
+        let Store { keys, links, long_leases, last_number } = &mut *self.store.lock();
         let state = keys.entry(key.to_owned()).or_default();
         let leaked = |holder: &&Entry| {
             (holder.since + LONG_LEASE..=now).contains(&holder.expires)
@@ -138,7 +139,7 @@ impl World {
     }
 
     fn check_entries(&self, excused: impl Fn(&Link) -> bool) {
-        let store = self.store.lock().unwrap();
+        let store = self.store.lock();
         for entry in store.keys.values().flat_map(|key| key.holders().chain(key.waiters())) {
             if entry.expires > self.now() && !excused(&store.links[&entry.owner]) {
                 self.ledger().violation(format!("left behind: {entry:?}"));

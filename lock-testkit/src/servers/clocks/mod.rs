@@ -5,9 +5,11 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
+
+use parking_lot::Mutex;
 
 use super::cleanup::Scratch;
 use super::wait::require;
@@ -90,7 +92,7 @@ impl ShiftedClocks {
 
     fn shift(&self, change: impl FnOnce(&mut Offsets)) {
         let Shim { file, offsets, .. } = &*self.0;
-        let mut offsets = offsets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut offsets = offsets.lock();
         change(&mut offsets);
         offsets.slot ^= 1;
         let bytes = [offsets.wall, offsets.monotonic].map(i64::to_ne_bytes).concat();

@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{fmt, fs};
 
-use super::{PostgresDatabase, PostgresServer, USER};
+use super::database::PostgresDatabase;
+use super::server::PostgresServer;
+use super::user::USER;
 use crate::servers::cleanup::Scratch;
 use crate::servers::port::{self, Port};
 use crate::servers::process::Process;
@@ -48,7 +50,7 @@ impl PgBouncer {
         }
 
         let mut command = Command::new(binary);
-        super::drop_root(command.arg("pgbouncer.ini"), scratch.path())?;
+        super::user::drop_root(command.arg("pgbouncer.ini"), scratch.path())?;
         let process = Process::new(command, scratch.path(), "process up");
         process.start().await?;
         Ok(Self { process, database: database.clone(), port, _scratch: scratch })

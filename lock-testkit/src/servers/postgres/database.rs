@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use tokio_postgres::{Client, NoTls};
 
-use super::USER;
+use super::user::USER;
 
 /// A database on a [`PostgresServer`](crate::PostgresServer). It lasts as long as the server.
 #[derive(Clone)]

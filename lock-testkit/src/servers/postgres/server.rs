@@ -8,7 +8,8 @@ use std::{fmt, io, thread};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::{PostgresDatabase, PostgresServerBuilder};
+use super::builder::PostgresServerBuilder;
+use super::database::PostgresDatabase;
 #[cfg(feature = "tls")]
 use crate::servers::certificates::Certificates;
 use crate::servers::cleanup::Scratch;
@@ -35,24 +36,6 @@ pub struct PostgresServer {
 }
 
 impl PostgresServer {
-    /// Starts a server from local binaries if there are any, else in Docker.
-    ///
-    /// # Errors
-    ///
-    /// As for [`PostgresServerBuilder::start`].
-    ///
-    /// # Cancel safety
-    ///
-    /// Safe: a half-started server is removed.
-    pub async fn start() -> io::Result<Self> {
-        Self::builder().start().await
-    }
-
-    /// Options for a server.
-    pub fn builder() -> PostgresServerBuilder {
-        PostgresServerBuilder::default()
-    }
-
     /// The `postgres` database.
     pub fn database(&self) -> &PostgresDatabase {
         &self.database

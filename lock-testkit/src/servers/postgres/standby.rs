@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use tokio_postgres::SimpleQueryMessage;
 
-use super::PostgresServer;
+use super::server::PostgresServer;
 use crate::servers::wait;
 
 /// A commit that is flushed takes every earlier one with it, whatever its own settings were.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fmt, io};
 
-use super::RedisServer;
 use super::launch::{self, Arguments, READY_LINE};
+use super::server::RedisServer;
 #[cfg(feature = "tls")]
 use super::server::Tls;
 use crate::servers::cleanup::Scratch;
@@ -32,6 +32,26 @@ pub struct RedisServerBuilder {
     clocks: Option<ShiftedClocks>,
     #[cfg(feature = "tls")]
     tls: bool,
+}
+
+impl RedisServer {
+    /// Starts a server from the local binary if there is one, else in Docker.
+    ///
+    /// # Errors
+    ///
+    /// As for [`RedisServerBuilder::start`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe: a half-started server is removed.
+    pub async fn start() -> io::Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// Options for a server.
+    pub fn builder() -> RedisServerBuilder {
+        RedisServerBuilder::default()
+    }
 }
 
 impl RedisServerBuilder {

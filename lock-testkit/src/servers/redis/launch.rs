@@ -4,7 +4,10 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::servers::host::setting;
+use crate::servers::environment::setting;
+
+/// Switches off the lock backend's wait after a server start: a new test server forgot nothing.
+pub(super) const URL_OPTIONS: &str = "restart_grace=0s";
 
 pub(super) const READY_LINE: &str = "Ready to accept connections";
 

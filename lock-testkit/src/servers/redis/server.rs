@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 
-use super::{RedisServerBuilder, URL_OPTIONS, launch};
+use super::launch::{self, URL_OPTIONS};
 #[cfg(feature = "tls")]
 use crate::servers::certificates::Certificates;
 use crate::servers::cleanup::Scratch;
@@ -28,29 +28,11 @@ pub struct RedisServer {
     pub(super) tls: Option<Tls>,
     /// A restart loads the library again.
     #[cfg(target_os = "linux")]
-    pub(super) _clocks: Option<crate::ShiftedClocks>,
+    pub(super) _clocks: Option<crate::servers::clocks::ShiftedClocks>,
     pub(super) scratch: Scratch,
 }
 
 impl RedisServer {
-    /// Starts a server from the local binary if there is one, else in Docker.
-    ///
-    /// # Errors
-    ///
-    /// As for [`RedisServerBuilder::start`].
-    ///
-    /// # Cancel safety
-    ///
-    /// Safe: a half-started server is removed.
-    pub async fn start() -> io::Result<Self> {
-        Self::builder().start().await
-    }
-
-    /// Options for a server.
-    pub fn builder() -> RedisServerBuilder {
-        RedisServerBuilder::default()
-    }
-
     /// `redis://127.0.0.1:PORT?restart_grace=0s`, with the password if there is one.
     pub fn url(&self) -> String {
         self.url_via(self.address())

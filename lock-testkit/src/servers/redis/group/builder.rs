@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use super::RedisNode;
 use super::network::{Interface, Network};
+use super::node::RedisNode;
 use crate::servers::cleanup::Scratch;
 #[cfg(target_os = "linux")]
 use crate::servers::clocks::ShiftedClocks;

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::builder::Role;
+use super::builder::{RedisGroupBuilder, Role};
 use super::cluster_view::{self, Member};
+use super::node::{self, RedisNode};
 use super::replication::{self, PROBE_KEY};
-use super::{RedisGroupBuilder, RedisNode, node};
-use crate::servers::redis::URL_OPTIONS;
+use crate::servers::redis::launch::URL_OPTIONS;
 use crate::servers::{port, wait};
 
 const SLOTS: u16 = 16_384;

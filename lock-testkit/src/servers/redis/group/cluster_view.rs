@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use super::RedisNode;
+use super::node::RedisNode;
 
 /// What the viewer knows about one member.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -6,10 +6,12 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::Proxy;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::proxy::Proxy;
 
 const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -137,5 +139,5 @@ fn enforce(members: &[Member]) {
 }
 
 fn lock(members: &Members) -> MutexGuard<'_, Vec<Member>> {
-    members.lock().unwrap_or_else(PoisonError::into_inner)
+    members.lock()
 }

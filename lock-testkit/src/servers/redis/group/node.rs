@@ -9,12 +9,12 @@ use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, Pipeline, ToRedisArgs};
 
 use super::network::{self, Endpoint, Interface, Reach};
-use crate::Proxy;
+use crate::proxy::Proxy;
 use crate::servers::cleanup::Scratch;
 use crate::servers::port::Port;
 use crate::servers::process::Process;
+use crate::servers::redis::launch::{self, URL_OPTIONS};
 use crate::servers::redis::server::connect;
-use crate::servers::redis::{URL_OPTIONS, launch};
 
 /// Bounds a command to a node that is frozen while the command runs.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub struct RedisNode {
     pub(super) _ports: (Port, Option<Port>),
     /// A restart loads the library again.
     #[cfg(target_os = "linux")]
-    pub(super) _clocks: Option<crate::ShiftedClocks>,
+    pub(super) _clocks: Option<crate::servers::clocks::ShiftedClocks>,
     pub(super) scratch: Scratch,
 }
 

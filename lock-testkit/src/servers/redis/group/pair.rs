@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::builder::Role;
+use super::builder::{RedisGroupBuilder, Role};
+use super::node::{self, RedisNode};
 use super::replication::{self, PROBE_KEY};
-use super::{RedisGroupBuilder, RedisNode, node};
 use crate::servers::{port, wait};
 
 /// A throw-away primary with one replica.

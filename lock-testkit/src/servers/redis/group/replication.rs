@@ -4,7 +4,7 @@ use std::io;
 
 use redis::InfoDict;
 
-use super::RedisNode;
+use super::node::RedisNode;
 use crate::servers::wait::require;
 
 pub(super) const PROBE_KEY: &str = "lock-testkit:probe";

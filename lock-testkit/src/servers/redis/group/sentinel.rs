@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 use std::{fs, io};
 
-use super::builder::{CONFIG_FILE, Role};
+use super::builder::{CONFIG_FILE, RedisGroupBuilder, Role};
+use super::node::{self, RedisNode};
 use super::replication::{self, PROBE_KEY};
-use super::{RedisGroupBuilder, RedisNode, node};
-use crate::servers::redis::URL_OPTIONS;
+use crate::servers::redis::launch::URL_OPTIONS;
 use crate::servers::{port, wait};
 
 const NAME: &str = "locks";

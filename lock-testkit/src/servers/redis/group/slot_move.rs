@@ -2,7 +2,8 @@
 
 use std::io;
 
-use super::{RedisCluster, RedisNode};
+use super::cluster::RedisCluster;
+use super::node::RedisNode;
 use crate::servers::wait;
 
 const KEYS_AT_ONCE: usize = 1000;

@@ -1,0 +1,17 @@
+//! What users call. These types gather options and hand them to `call`.
+
+pub mod macro_support;
+
+mod admin;
+mod campaign;
+mod current;
+mod guard;
+mod manager;
+mod request;
+mod response;
+
+pub use campaign::Campaign;
+pub use current::RuntimeInstall;
+pub use guard::LockGuard;
+pub use manager::{LockManager, LockManagerBuilder};
+pub use request::LockRequest;

@@ -1,0 +1,203 @@
+//! Wins one key: asks the store, does what `next_step` says, and leaves nothing if it fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::manager_state::ManagerState;
+use super::next_step::{Reply, Step, WaitLimits, Waiter, Win};
+use crate::backend::{Acquisition, BackendError, Claim, Claimant, Mailbox, Notice, OwnerToken};
+use crate::error::LockError;
+use crate::lease::{Grant, LeaseOptions};
+use crate::meters::Meters;
+use crate::time::Tick;
+use crate::time::rules::{self, Pauses};
+use crate::watchdog::PendingRelease;
+
+/// One owner's try for one key. Dropping it clears away whatever it has in the store.
+pub(super) struct AcquireKey<'a> {
+    manager: &'a ManagerState,
+    options: &'a LeaseOptions,
+    limits: WaitLimits,
+    /// A call nested in a holder goes on during shutdown, so that the holder can finish.
+    nested: bool,
+    claim: Claim,
+    /// The store may have a grant or a place for this owner.
+    in_store: bool,
+    /// The owner has had a grant. If its release is forced, the store keeps it and says `Busy`.
+    granted: bool,
+    /// An acquire is unanswered, and may still take effect.
+    unanswered: bool,
+}
+
+impl<'a> AcquireKey<'a> {
+    pub(super) fn new(
+        manager: &'a ManagerState,
+        options: &'a LeaseOptions,
+        limits: WaitLimits,
+        nested: bool,
+        claimant: Claimant,
+    ) -> Self {
+        let mut claim = manager.backend.claim(Arc::new(claimant), options.ttl.get());
+        claim.min_hold = options.min_hold.get();
+        Self {
+            manager,
+            options,
+            limits,
+            nested,
+            claim,
+            in_store: false,
+            granted: false,
+            unanswered: false,
+        }
+    }
+
+    /// On success this still owns the key, until `into_grant`.
+    pub(super) async fn win(&mut self, sent: Tick) -> Result<Win, LockError> {
+        let backend = &*self.manager.backend;
+        let first = self.ask(sent, backend.patience).await;
+        if let Ok(Acquisition::Granted { fence }) = first.answer
+            && let Some(win) =
+                Win::if_fresh(fence, sent, backend.now(), rules::stale_after(self.claim.ttl))
+        {
+            return Ok(win);
+        }
+        // Boxed, to keep the usual call's future small.
+        Box::pin(async {
+            let result = self.wait(first).await;
+            if result.is_err() {
+                self.withdraw(rules::CLEAN_UP_AFTER_FAILURE).await;
+            }
+            result
+        })
+        .await
+    }
+
+    /// Gives the key away, with the time of its first renewal.
+    pub(super) fn into_grant(mut self, win: &Win) -> (Grant, Tick) {
+        let (lease, renew_at) = if win.inherited {
+            (rules::PLACE, win.arrived + rules::RAISE_INHERITED)
+        } else {
+            (self.claim.ttl, rules::renew_at(win.sent, self.claim.ttl, self.manager.backend.clock))
+        };
+        self.in_store = false;
+        let grant = Grant {
+            claimant: Arc::clone(&self.claim.claimant),
+            fence: win.fence,
+            valid_until: rules::valid_until(win.sent, lease),
+            unanswered: std::mem::take(&mut self.unanswered),
+        };
+        (grant, renew_at)
+    }
+
+    /// Gives back what the owner has in the store. What cannot be done in time is left to `Drop`.
+    pub(super) async fn withdraw(&mut self, patience: Duration) {
+        let ManagerState { backend, watchdog, .. } = self.manager;
+        if let Some(mut pending) = self.pending_release() {
+            pending.release(backend, backend.now(), patience).await;
+            (self.in_store, self.unanswered) = (false, false);
+            if pending.needs_clearing() {
+                watchdog.clear_away(pending);
+            }
+        }
+    }
+
+    async fn ask(&mut self, sent: Tick, patience: Duration) -> Reply {
+        let backend = &*self.manager.backend;
+        let queues = backend.capabilities.queue && sent < self.limits.deadline;
+        self.claim.place = queues.then_some(rules::PLACE);
+        self.claim.patience = patience;
+
+        let earlier = std::mem::replace(&mut self.unanswered, true);
+        let answer = backend.acquire(&self.claim).await;
+        self.unanswered = earlier || answer.as_ref().is_err_and(BackendError::may_have_applied);
+        if let Ok(answer) = &answer {
+            self.granted |= matches!(answer, Acquisition::Granted { .. });
+            self.in_store = self.granted || matches!(answer, Acquisition::Queued { .. });
+        }
+        Reply { answer, sent, patience }
+    }
+
+    /// Goes on from any first answer but a prompt grant.
+    async fn wait(&mut self, mut reply: Reply) -> Result<Win, LockError> {
+        let backend = &*self.manager.backend;
+        let mut mailbox = backend.notices.mailbox(self.claim.owner());
+        let _waiting = Meters::of(self.options.name).waiting();
+        let mut waiter = Waiter::new(*self.options, self.limits, backend.timeout);
+        let mut pauses = Pauses::brisk();
+        loop {
+            let now = backend.now();
+            let ask_again = match waiter.next_step(reply, now, || pauses.next()) {
+                Step::Start(win) => return Ok(win),
+                Step::LeaveQueue => {
+                    self.withdraw(backend.patience).await;
+                    return Ok(Win::vacancy(now));
+                }
+                Step::AskAgain(at) => at,
+                Step::AskAfresh(at) => {
+                    self.change_owner(&mut mailbox);
+                    at
+                }
+                Step::Busy => return Err(LockError::busy(self.claim.key())),
+                Step::PermitsDiffer(in_use) => {
+                    let reason =
+                        format!("its holders use permits({in_use}), not {}", self.claim.mode());
+                    return Err(LockError::invalid(self.claim.key(), reason));
+                }
+                Step::Fail(error) => return Err(LockError::backend(self.claim.key(), error)),
+            };
+            let notice = self.pause(ask_again, &mailbox).await?;
+            let now = backend.now();
+            if let Notice::Handoff(handoff) = notice
+                && let Some(win) = waiter.inherit(handoff, now)
+            {
+                // An observer that is served has nothing left in the store.
+                self.in_store &= win.inherited;
+                return Ok(win);
+            }
+            reply = self.ask(now, waiter.patience(now)).await;
+        }
+    }
+
+    /// Clears away any grant that the owner may have had, and goes on as a new owner, so that the
+    /// late release cannot end a later grant.
+    fn change_owner(&mut self, mailbox: &mut Mailbox<'a>) {
+        let Some(pending) = self.pending_release() else { return };
+        let owner = OwnerToken::random();
+        self.manager.watchdog.clear_away(pending);
+        self.claim.claimant = Arc::new(Claimant { owner, ..Claimant::clone(&self.claim.claimant) });
+        (self.in_store, self.granted, self.unanswered) = (false, false, false);
+        *mailbox = self.manager.backend.notices.mailbox(owner);
+    }
+
+    async fn pause(&self, until: Tick, mailbox: &Mailbox<'_>) -> Result<Notice, LockError> {
+        tokio::select! {
+            biased;
+            () = self.manager.calls.closed(), if !self.nested => {
+                Err(LockError::shutting_down(self.claim.key()))
+            }
+            notice = mailbox.next() => Ok(notice),
+            () = self.manager.backend.clock.sleep_until(until) => Ok(Notice::AskAgain),
+        }
+    }
+
+    fn pending_release(&self) -> Option<PendingRelease> {
+        (self.in_store || self.unanswered).then(|| {
+            let claimant = Arc::clone(&self.claim.claimant);
+            PendingRelease::new(
+                &self.manager.backend,
+                self.options,
+                claimant,
+                None,
+                self.unanswered,
+            )
+        })
+    }
+}
+
+impl Drop for AcquireKey<'_> {
+    fn drop(&mut self) {
+        if let Some(pending) = self.pending_release() {
+            self.manager.watchdog.clear_away(pending);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What a manager's clones, calls and guards share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::LockBackend;
+use crate::backend::timed::TimedBackend;
+use crate::sync::InFlight;
+use crate::watchdog::Watchdog;
+
+pub(crate) struct ManagerState {
+    pub(crate) backend: Arc<TimedBackend>,
+    /// The calls, guards and first release attempts that a shutdown waits for.
+    pub(crate) calls: InFlight,
+    pub(crate) watchdog: Watchdog,
+    pub(crate) settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) ttl: Duration,
+    pub(crate) wait: Duration,
+    pub(crate) store_timeout: Duration,
+    pub(crate) trace_keys: bool,
+}
+
+impl ManagerState {
+    pub(crate) fn new(backend: Box<dyn LockBackend>, settings: Settings) -> Self {
+        let backend = Arc::new(TimedBackend::new(backend, settings.store_timeout));
+        let calls = InFlight::default();
+        let watchdog = Watchdog::new(Arc::clone(&backend), calls.clone());
+        Self { backend, calls, watchdog, settings }
+    }
+}

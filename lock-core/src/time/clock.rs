@@ -1,0 +1,140 @@
+//! Monotonic time, real or virtual, with arithmetic that saturates.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// The clock that leases count on. It never steps, and unlike [`Instant`] it goes on while the
+/// machine is suspended. On Unix, all the processes of a machine read it alike.
+pub fn uptime() -> Duration {
+    #[cfg(unix)]
+    {
+        use nix::time::ClockId;
+
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let clock = ClockId::CLOCK_BOOTTIME;
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let clock = ClockId::CLOCK_MONOTONIC;
+        clock.now().expect("every Unix has this clock").into()
+    }
+    #[cfg(not(unix))]
+    EPOCH.elapsed()
+}
+
+/// How many of `unit` it takes to cover `duration`, for a store whose time is coarser than ours.
+/// A lease may last longer than was asked, but never shorter. It saturates at 292 years.
+#[inline]
+pub fn round_up(duration: Duration, unit: Duration) -> u64 {
+    nanos(duration).unsigned_abs().div_ceil(nanos(unit).unsigned_abs().max(1))
+}
+
+/// Nanoseconds from a clock's epoch. Signed, because a paused clock can be behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(i64);
+
+impl Tick {
+    pub(crate) const LONG_AGO: Self = Self(i64::MIN);
+    pub(crate) const NEVER: Self = Self(i64::MAX);
+
+    pub(crate) fn round_down(self, step: Duration) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
+    }
+}
+
+impl Add<Duration> for Tick {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        match nanos(duration) {
+            // From a tick below zero, plain saturation would stop short of `NEVER`.
+            i64::MAX => Self::NEVER,
+            nanos => Self(self.0.saturating_add(nanos)),
+        }
+    }
+}
+
+impl Sub for Tick {
+    type Output = Duration;
+
+    /// Zero when `earlier` is in fact later.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+/// A duration in half the space, for what each held lock keeps. It saturates at 292 years.
+#[derive(Clone, Copy)]
+pub(crate) struct Length(i64);
+
+impl Length {
+    pub(crate) fn get(self) -> Duration {
+        Duration::from_nanos(self.0.unsigned_abs())
+    }
+}
+
+impl From<Duration> for Length {
+    fn from(duration: Duration) -> Self {
+        Self(nanos(duration))
+    }
+}
+
+impl fmt::Debug for Length {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+#[inline]
+fn nanos(duration: Duration) -> i64 {
+    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clock {
+    Real,
+    /// The clock of the current tokio runtime, which a test may pause.
+    Virtual,
+}
+
+impl Clock {
+    pub(crate) fn now(self) -> Tick {
+        match self {
+            Self::Real => Tick(nanos(uptime())),
+            Self::Virtual => {
+                let (epoch, now) = (*EPOCH, tokio::time::Instant::now().into_std());
+                match now.checked_duration_since(epoch) {
+                    Some(since) => Tick(nanos(since)),
+                    None => Tick(-nanos(epoch - now)),
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn sleep_until(self, tick: Tick) {
+        if tick == Tick::NEVER {
+            // A paused runtime would jump to any finite timer, however far off.
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(tick - self.now()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_shortens() {
+        let millis = |nanos| round_up(Duration::from_nanos(nanos), Duration::from_millis(1));
+        assert_eq!([0, 1, 1_000_000, 1_000_001].map(millis), [0, 1, 1, 2]);
+        assert!(round_up(Duration::MAX, Duration::from_secs(1)) > 290 * 365 * 24 * 60 * 60);
+    }
+
+    #[test]
+    fn for_ever_is_never_even_on_a_clock_paused_before_the_epoch() {
+        assert_eq!(Tick(-1) + Duration::MAX, Tick::NEVER);
+    }
+}

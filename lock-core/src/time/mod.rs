@@ -1,0 +1,8 @@
+//! Clocks, and the rules that say how long things last.
+
+pub(crate) mod rules;
+
+mod clock;
+
+pub(crate) use clock::{Clock, Length, Tick};
+pub use clock::{round_up, uptime};

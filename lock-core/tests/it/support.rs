@@ -1,0 +1,132 @@
+//! The plumbing that backends share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::join_all;
+use lock_core::backend::{BatchLimits, Batcher, PerRuntime};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{mpsc, oneshot};
+
+/// A batch on its way, which the test answers by dropping it.
+struct Sent {
+    calls: Vec<u32>,
+    _unanswered: oneshot::Sender<()>,
+}
+
+/// A batcher that answers each call with its double.
+fn doubler(size: usize, in_flight: usize) -> (Batcher<u32, u32>, mpsc::UnboundedReceiver<Sent>) {
+    let (report, sent) = mpsc::unbounded_channel();
+    let batcher = Batcher::spawn(BatchLimits { size, in_flight }, move |calls: Vec<u32>| {
+        let (_unanswered, answered) = oneshot::channel();
+        let _ = report.send(Sent { calls: calls.clone(), _unanswered });
+        async move {
+            let _ = answered.await;
+            calls.iter().map(|call| call * 2).collect()
+        }
+    });
+    (batcher, sent)
+}
+
+/// On paused time, this ends only once every other task is idle.
+async fn settle() {
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+}
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_call_goes_at_once_and_later_ones_pile_up_in_order() {
+    let (batcher, mut sent) = doubler(3, 1);
+    let (began, lone) = (tokio::time::Instant::now(), batcher.call(0));
+    let first = sent.recv().await.unwrap();
+    assert_eq!((&first.calls[..], began.elapsed().as_nanos()), (&[0][..], 0));
+
+    let later: Vec<_> = (1..=4).map(|call| batcher.call(call)).collect();
+    settle().await;
+    assert!(sent.is_empty(), "a second batch was in flight");
+    drop(first);
+    assert_eq!(lone.await.unwrap(), 0);
+    assert_eq!(sent.recv().await.unwrap().calls, [1, 2, 3]);
+    assert_eq!(sent.recv().await.unwrap().calls, [4]);
+    let answers: Vec<u32> = join_all(later).await.into_iter().map(Result::unwrap).collect();
+    assert_eq!(answers, [2, 4, 6, 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_batch_does_not_delay_the_answers_of_a_later_one() {
+    let (batcher, mut sent) = doubler(1, 2);
+    let (_slow, quick) = (batcher.call(1), batcher.call(2));
+    let _hanging = sent.recv().await.unwrap();
+    drop(sent.recv().await);
+    assert_eq!(quick.await.unwrap(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_dropped_while_queued_is_never_sent() {
+    let (batcher, mut sent) = doubler(10, 1);
+    let _first = batcher.call(1);
+    let first = sent.recv().await;
+    let (dropped, _kept) = (batcher.call(2), batcher.call(3));
+    drop((dropped, first));
+    assert_eq!(sent.recv().await.unwrap().calls, [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_a_batcher_finishes_what_was_sent_and_fails_the_rest() {
+    let (batcher, mut sent) = doubler(1, 1);
+    let (under_way, queued) = (batcher.call(1), batcher.call(2));
+    let first = sent.recv().await;
+    drop((batcher, first));
+    assert_eq!(under_way.await.unwrap(), 2);
+    assert!(queued.await.is_err());
+    assert!(sent.recv().await.is_none(), "its task runs on");
+}
+
+#[test]
+fn calls_fail_once_the_batchers_runtime_has_ended() {
+    let carrier = runtime();
+    let (batcher, mut sent) = carrier.block_on(async { doubler(1, 1) });
+    let (under_way, queued) = (batcher.call(1), batcher.call(2));
+    let _first = carrier.block_on(sent.recv());
+    drop(carrier);
+    for call in [under_way, queued, batcher.call(3)] {
+        assert!(runtime().block_on(call).unwrap_err().may_have_applied());
+    }
+}
+
+#[test]
+fn each_runtime_has_its_own_value_until_it_ends() {
+    let (values, made) = (PerRuntime::default(), AtomicUsize::new(0));
+    let get = |runtime: &Runtime| {
+        runtime.block_on(async { values.get(|| made.fetch_add(1, Ordering::SeqCst)) })
+    };
+    let (first, second) = (runtime(), runtime());
+    assert_eq!([&first, &second, &first].map(|runtime| *get(runtime)), [0, 1, 0]);
+
+    let [of_first, of_second] = [&first, &second].map(|runtime| Arc::downgrade(&get(runtime)));
+    drop(first);
+    assert!(of_first.upgrade().is_none() && of_second.upgrade().is_some());
+    drop(values);
+    assert!(of_second.upgrade().is_none());
+    second.block_on(tokio::task::yield_now());
+    assert_eq!(second.metrics().num_alive_tasks(), 0);
+}
+
+#[test]
+fn threads_that_race_for_one_runtimes_value_get_the_same() {
+    let (values, runtime, both) = (PerRuntime::default(), runtime(), std::sync::Barrier::new(2));
+    let get = |number: u32| {
+        let _inside = runtime.enter();
+        *values.get(|| {
+            both.wait();
+            number
+        })
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| get(1));
+        assert_eq!(get(2), other.join().unwrap());
+    });
+}

@@ -1,0 +1,148 @@
+//! Opens connections, with or without TLS.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use lock_core::BackendError;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_postgres::config::{Host, SslMode, SslNegotiation, TargetSessionAttrs};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
+
+use super::encryption::{self, Circumstances, Encryption, Handshake};
+use super::environment::Environment;
+use super::url::Target;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Drives a connection until it closes.
+type Driver = BoxFuture<'static, ()>;
+
+pub(crate) struct Connector {
+    config: Config,
+    security: Security,
+}
+
+#[derive(Clone)]
+pub(crate) enum Security {
+    Plain,
+    #[cfg(feature = "tls")]
+    Tls(tokio_postgres_rustls::MakeRustlsConnect),
+}
+
+impl Security {
+    /// Carries out what is decided for `target`, and tells the driver through `config`.
+    fn settle(
+        target: &Target,
+        own: Option<Self>,
+        config: &mut Config,
+    ) -> Result<Self, BackendError> {
+        let sockets = config.get_hosts().iter().filter(|host| !matches!(host, Host::Tcp(_)));
+        // The driver goes to a `hostaddr` over TCP, whatever the host is.
+        let sockets = if config.get_hostaddrs().is_empty() { sockets.count() } else { 0 };
+        let circumstances = Circumstances {
+            any_socket: sockets > 0,
+            only_sockets: sockets == config.get_hosts().len(),
+            own_tls: own.is_some(),
+            tls_is_built: cfg!(feature = "tls"),
+        };
+        let plan = encryption::decide(&target.encryption, &Environment::read(), circumstances)
+            .map_err(|why| BackendError::refused(format!("cannot connect to PostgreSQL: {why}")))?;
+        let (mode, security) = match &plan.encryption {
+            Encryption::Off => (SslMode::Disable, Self::Plain),
+            Encryption::Preferred(handshake) => (SslMode::Prefer, Self::with(handshake)?),
+            Encryption::Required(handshake) => (SslMode::Require, Self::with(handshake)?),
+            Encryption::Own => (SslMode::Require, own.expect("it was decided from this")),
+        };
+        let negotiation =
+            if plan.direct { SslNegotiation::Direct } else { SslNegotiation::Postgres };
+        config.ssl_mode(mode).ssl_negotiation(negotiation).channel_binding(plan.channel_binding);
+        Ok(security)
+    }
+
+    #[cfg(feature = "tls")]
+    fn with(handshake: &Handshake) -> Result<Self, BackendError> {
+        super::tls::config(handshake).map(Self::tls)
+    }
+
+    #[cfg(not(feature = "tls"))]
+    fn with(_: &Handshake) -> Result<Self, BackendError> {
+        unreachable!("a build without TLS is refused when the encryption is decided")
+    }
+
+    #[cfg(feature = "tls")]
+    pub(crate) fn tls(config: rustls::ClientConfig) -> Self {
+        Self::Tls(tokio_postgres_rustls::MakeRustlsConnect::new(config))
+    }
+}
+
+impl Connector {
+    pub(crate) fn new(target: &Target, security: Option<Security>) -> Result<Self, BackendError> {
+        let mut config = target.config.clone();
+        if config.get_hosts().is_empty() {
+            // The driver starts no handshake without a host's name.
+            for address in target.config.get_hostaddrs() {
+                config.host(address.to_string());
+            }
+        }
+        let hosts = config.get_hosts().len();
+        if hosts == 0 {
+            return Err(BackendError::refused("the PostgreSQL URL or config names no host"));
+        }
+        if hosts > 1 {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        let security = Security::settle(target, security, &mut config)?;
+        if config.get_application_name().is_none() {
+            config.application_name("lock-postgres");
+        }
+        if config.get_connect_timeout().is_none() {
+            // Shared out, so that a dead host leaves time for the next.
+            config.connect_timeout(CONNECT_TIMEOUT.div_f64(hosts as f64));
+        }
+        Ok(Self { config, security })
+    }
+
+    /// The hosts and ports, for messages.
+    pub(crate) fn servers(&self) -> String {
+        let hosts = self.config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            #[cfg(unix)]
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        let ports = self.config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
+        hosts.zip(ports).map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// For a whole attempt, login included. The driver's own timeout covers only one socket.
+    pub(crate) fn timeout(&self) -> Duration {
+        let each = self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        each.saturating_mul(self.config.get_hosts().len().max(1) as u32)
+    }
+
+    /// A new connection, which hands the payload of each notification to `hear`.
+    pub(crate) async fn connect(
+        &self,
+        hear: impl FnMut(&str) + Send + 'static,
+    ) -> Result<(Client, Driver), Error> {
+        Ok(match &self.security {
+            Security::Plain => driven(self.config.connect(NoTls).await?, hear),
+            #[cfg(feature = "tls")]
+            Security::Tls(tls) => driven(self.config.connect(tls.clone()).await?, hear),
+        })
+    }
+}
+
+fn driven<Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+    (client, mut connection): (Client, Connection<Socket, Stream>),
+    mut hear: impl FnMut(&str) + Send + 'static,
+) -> (Client, Driver) {
+    let driver = async move {
+        while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notification(notification) = message {
+                hear(notification.payload());
+            }
+        }
+    };
+    (client, Box::pin(driver))
+}

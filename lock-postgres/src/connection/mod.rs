@@ -1,0 +1,10 @@
+//! From what the user typed to an open connection.
+
+pub(crate) mod connector;
+pub(crate) mod graces;
+pub(crate) mod url;
+
+mod encryption;
+mod environment;
+#[cfg(feature = "tls")]
+mod tls;

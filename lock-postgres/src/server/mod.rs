@@ -1,0 +1,9 @@
+//! The connections to the server, and whether its answers may be believed.
+
+pub(crate) mod database;
+pub(crate) mod pool;
+pub(crate) mod session;
+pub(crate) mod verdict;
+
+mod health;
+mod survey;

@@ -1,0 +1,92 @@
+//! One open connection, which leads to one server or one pooler for as long as it lasts.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
+use lock_core::BackendError;
+use lock_core::backend::uptime;
+use tokio::time::{Instant, timeout_at};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Error, Row};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::database::Database;
+use crate::error;
+
+pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(crate) struct Session {
+    pub(crate) client: Client,
+    /// The uptime before it began to connect.
+    pub(crate) opened: Duration,
+    /// A silent server would otherwise keep it waiting for ever.
+    driver: AbortOnDropHandle<()>,
+}
+
+/// Why a statement gave no rows.
+pub(crate) enum StatementFailure {
+    Failed(Error),
+    Silence,
+}
+
+impl Session {
+    pub(crate) async fn open(database: &Database) -> Result<Self, Error> {
+        let opened = uptime();
+        let (client, driver) = database.connector.connect(|_| {}).await?;
+        Ok(Self { client, opened, driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+    }
+
+    /// Runs one statement as a transaction of its own, unnamed so that it passes through a pooler.
+    pub(crate) async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+        deadline: Instant,
+    ) -> Result<Vec<Row>, StatementFailure> {
+        loop {
+            match timeout_at(deadline, self.client.query_typed(sql, parameters)).await {
+                Ok(Err(cause)) if error::is_collision(&cause) && Instant::now() < deadline => {}
+                Ok(outcome) => return outcome.map_err(StatementFailure::Failed),
+                Err(_) => return Err(StatementFailure::Silence),
+            }
+        }
+    }
+
+    /// Makes sure that the server has the table.
+    pub(crate) async fn prepare(&self, database: &Database) -> Result<(), BackendError> {
+        if !database.prepared.load(Ordering::Relaxed) {
+            database.table.prepare(&self.client, database.create_table).await?;
+            database.prepared.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Says goodbye, which spares the server's log a line about a broken connection.
+    pub(crate) async fn close(self) {
+        let Self { client, driver, .. } = self;
+        drop(client);
+        let _ = driver.await;
+    }
+}
+
+/// Makes a pool's sessions.
+pub(crate) struct Opener(pub(crate) Arc<Database>);
+
+impl Manager for Opener {
+    type Type = Session;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Session, Error> {
+        Session::open(&self.0).await
+    }
+
+    async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
+        let replaced = session.opened < self.0.health.lock().monitor.connected_since();
+        if replaced || session.client.is_closed() {
+            return Err(RecycleError::message("closed, or leads to a server that was replaced"));
+        }
+        Ok(())
+    }
+}
