@@ -58,10 +58,9 @@ async fn hold(count: usize, ttl: Duration) -> Result<()> {
     let held = join_all(callers).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let taking = began.elapsed();
 
-    let before = (stats.calls("pexpire"), stats.calls("evalsha"), stats.cpu_seconds());
+    let before = (stats.calls("pexpire"), stats.calls("eval"), stats.cpu_seconds());
     tokio::time::sleep(ttl * 3 / 2).await;
-    let (renewals, scripts) =
-        (stats.calls("pexpire") - before.0, stats.calls("evalsha") - before.1);
+    let (renewals, scripts) = (stats.calls("pexpire") - before.0, stats.calls("eval") - before.1);
     let cpu = (stats.cpu_seconds() - before.2) * 1e6 / renewals as f64;
     let bytes = resident_bytes()?.saturating_sub(idle) / count;
 

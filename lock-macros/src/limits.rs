@@ -15,7 +15,7 @@ macro_rules! limits {
 }
 
 limits! {
-    /// The length of the longest key, in bytes.
+    /// The length of the longest key, in bytes. PostgreSQL's index could not take much more.
     pub const MAX_KEY_BYTES: usize = 2_048;
     pub(crate) const MAX_KEYS: usize = 1_000;
     pub(crate) const MAX_PERMITS: u32 = 100_000;

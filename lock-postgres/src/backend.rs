@@ -1,15 +1,16 @@
-//! The backend: each call tries the fast path first, and otherwise goes to its key's worker.
+//! The backend: each call tries the fast path first, and otherwise applies the whole rule.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lock_core::backend::{
-    Acquisition, Capabilities, Claim, MAX_KEY_BYTES, Notices, PerRuntime, Release, Renewal,
-    Revocation, async_trait,
+    Acquisition, Capabilities, Claim, MAX_KEY_BYTES, Notices, PerRuntime, Priority, Release,
+    Renewal, Revocation, async_trait,
 };
 use lock_core::{BackendError, LockBackend, LockInfo, Mode};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
+use tokio::sync::Semaphore;
 use tokio_postgres::types::Type;
 
 use crate::error;
@@ -17,9 +18,15 @@ use crate::server::database::Database;
 use crate::server::pool::{Connections, USUAL_PATIENCE};
 use crate::server::verdict::Verifier;
 use crate::store::batch::{Batches, random_id};
-use crate::store::contended::{ContendedKeys, Reach};
+use crate::store::contended::{ContendedKeys, Hints};
 use crate::store::fast_path;
 use crate::table::LeaseTable;
+
+/// A renewal with less patience than this has no time to find that the fast path does not apply.
+const HURRIED: Duration = Duration::from_secs(1);
+
+/// How many of those skip it at once, since the whole rule costs the server far more.
+const MOST_HURRIED: usize = 64;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 
@@ -30,6 +37,7 @@ pub struct PostgresBackend(Arc<Shared>);
 struct Shared {
     database: Arc<Database>,
     clients: PerRuntime<RuntimeClient>,
+    hints: Arc<Hints>,
     id: i64,
     swept: Mutex<Option<Instant>>,
 }
@@ -41,7 +49,10 @@ struct RuntimeClient {
     acquires: Batches<fast_path::Acquire>,
     renewals: Batches<fast_path::Renew>,
     releases: Batches<fast_path::Release>,
-    contended: Arc<ContendedKeys>,
+    contended: ContendedKeys,
+    hurried: Semaphore,
+    /// Done once this runtime is known to be a watchdog's.
+    renews: Once,
 }
 
 impl PostgresBackend {
@@ -54,6 +65,7 @@ impl PostgresBackend {
         Self(Arc::new(Shared {
             database: Arc::new(database),
             clients: PerRuntime::default(),
+            hints: Arc::default(),
             id: random_id(),
             swept: Mutex::default(),
         }))
@@ -70,19 +82,22 @@ impl PostgresBackend {
     }
 
     fn client(&self) -> Arc<RuntimeClient> {
-        let Shared { database, clients, id, .. } = &*self.0;
+        let Shared { database, clients, hints, id, .. } = &*self.0;
         clients.get(|| {
             let connections = Connections::new(Arc::clone(database));
             RuntimeClient {
-                verifier: Verifier::new(&connections),
+                renews: Once::new(),
+                hurried: Semaphore::new(MOST_HURRIED),
+                verifier: Verifier::new(&connections.for_renewals()),
                 acquires: Batches::spawn(&connections),
-                renewals: Batches::spawn(&connections),
+                renewals: Batches::spawn(&connections.for_renewals()),
                 releases: Batches::spawn(&connections),
                 // Children of a fork share `id`, and must not take each other's waiters for their own.
-                contended: Arc::new(ContendedKeys::new(
+                contended: ContendedKeys::new(
                     &connections,
+                    hints,
                     *id ^ i64::from(std::process::id()),
-                )),
+                ),
                 connections,
             }
         })
@@ -108,23 +123,27 @@ impl PostgresBackend {
 #[async_trait]
 impl LockBackend for PostgresBackend {
     async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
-        let (client, key, own) = (self.client(), claim.key(), claim.clone());
+        let (client, key) = (self.client(), claim.key());
         // A key too long for the index would fail its whole batch.
         if key.len() > MAX_KEY_BYTES {
             return Err(BackendError::refused(format!("a key has at most {MAX_KEY_BYTES} bytes")));
         }
+        claim.hold_back();
         let acquire = async {
-            if claim.mode() != Mode::Observer
-                && !client.contended.has_worker(key)
-                && let Some(fence) = client.acquires.call(fast_path::Acquire(claim.clone())).await?
-            {
-                return Ok(Acquisition::Granted { fence });
+            let mut may_be_free =
+                claim.mode() != Mode::Observer && claim.is_new() && !client.contended.has(key);
+            loop {
+                let insert = || {
+                    client.acquires.call_as(Priority::of(claim), fast_path::Acquire(claim.clone()))
+                };
+                if may_be_free && let Some(fence) = insert().await? {
+                    return Ok(Acquisition::Granted { fence });
+                }
+                if let Some(answer) = client.contended.acquire(claim).await? {
+                    return Ok(answer);
+                }
+                may_be_free = true;
             }
-            let patience = claim.patience();
-            client
-                .contended
-                .submit(key, patience, Reach::MayEvict, move |row| row.acquire(&own))
-                .await
         };
         let answer = client.verifier.granting(acquire).await?;
         self.sweep_if_due();
@@ -132,37 +151,40 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
-        let (client, key, own) = (self.client(), claim.key(), claim.clone());
+        let client = self.client();
         let renew = async {
-            if client.renewals.call(fast_path::Renew(claim.clone())).await? {
+            let hurried = client.hurried.try_acquire().ok().filter(|_| claim.patience() < HURRIED);
+            if hurried.is_none()
+                && !client.contended.has(claim.key())
+                && client.renewals.call(fast_path::Renew(claim.clone())).await?
+            {
                 return Ok(Renewal::Renewed);
             }
-            let patience = claim.patience();
-            client
-                .contended
-                .submit(key, patience, Reach::OwnLease, move |row| row.renew(&own))
-                .await
+            client.contended.renew(claim).await
         };
         client.verifier.holding(renew).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
-        let (client, key, own) = (self.client(), claim.key(), claim.clone());
+        let client = self.client();
         if claim.min_hold().is_zero()
-            && !client.contended.has_worker(key)
+            && !client.contended.has(claim.key())
             && client.releases.call(fast_path::Release(claim.clone())).await?
         {
             return Ok(Release::Released);
         }
-        client
-            .contended
-            .submit(key, claim.patience(), Reach::MayEvict, move |row| row.release(&own))
-            .await
+        client.contended.release(claim).await
+    }
+
+    async fn prepare_renewals(&self) -> Result<(), BackendError> {
+        let client = self.client();
+        client.renews.call_once(|| client.connections.keep_room_for_renewals());
+        client.verifier.glance().await
     }
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::FULL;
-        capabilities.patrol = true;
+        (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
         capabilities
     }
 
@@ -190,8 +212,7 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
-        let contended = &self.client().contended;
-        contended.submit(key, USUAL_PATIENCE, Reach::MayEvict, move |row| row.revoke(how)).await
+        self.client().contended.revoke(key, how).await
     }
 }
 

@@ -10,6 +10,27 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 /// The SQLSTATE classes for missing rights and objects, unsupported features and bad data.
 const LASTING: [&str; 6] = ["0A", "22", "28", "3D", "3F", "42"];
 
+/// A statement that the server undid.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Undone {
+    message: String,
+    state: SqlState,
+}
+
+fn state(error: &BackendError) -> Option<&SqlState> {
+    error.cause().downcast_ref().map(|undone: &Undone| &undone.state)
+}
+
+/// Whether a statement gave up waiting for another transaction's lock.
+pub(crate) fn is_row_wait(error: &BackendError) -> bool {
+    state(error) == Some(&SqlState::LOCK_NOT_AVAILABLE)
+}
+
+pub(crate) fn is_bad_data(error: &BackendError) -> bool {
+    state(error).is_some_and(|state| state.code().starts_with("22"))
+}
+
 pub(crate) fn of_connecting(servers: &str, error: &Error) -> BackendError {
     let io_kind = error.source().and_then(|cause| cause.downcast_ref()).map(io::Error::kind);
     let lasting = match (error.as_db_error(), io_kind) {
@@ -26,8 +47,14 @@ pub(crate) fn of_statement(error: &Error) -> BackendError {
     let message = format!("PostgreSQL: {}", describe(error));
     match rollback(error) {
         Some(refusal) if *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION => read_only(),
-        Some(refusal) if is_lasting(refusal) => BackendError::refused(message),
-        Some(_) => BackendError::unavailable(message),
+        Some(refusal) => {
+            let undone = Undone { message, state: refusal.code().clone() };
+            if is_lasting(refusal) {
+                BackendError::refused(undone)
+            } else {
+                BackendError::unavailable(undone)
+            }
+        }
         None => BackendError::new(message),
     }
 }

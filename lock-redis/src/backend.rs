@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
+use futures_util::stream::FuturesUnordered;
 use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
 };
@@ -18,7 +20,7 @@ use crate::script::op::{Action, Answer, Delivery, Op};
 use crate::topology::Topology;
 
 /// More redirects than any one call needs. Past it the manager retries, after a pause.
-const MOST_HOPS: usize = 6;
+const MOST_HOPS: usize = 7;
 
 /// Locks in Redis or Valkey. Clones share their connections.
 ///
@@ -56,6 +58,11 @@ impl RedisBackend {
         let mut redirected: Option<Arc<Node>> = None;
         let mut delivery = Delivery::Batched;
         let mut hops = 0;
+        // Other holders are likely, and to find that out would take a round trip.
+        let mut guesses_group = action == Action::Renew && claim.mode() != Mode::Exclusive;
+        if guesses_group {
+            action = Action::RenewInGroup;
+        }
         loop {
             hops += 1;
             let op = Op { action, claim: claim.clone(), slot, delivery };
@@ -81,6 +88,10 @@ impl RedisBackend {
                 Remedy::Moved(host, port) => {
                     redirected = Some(self.topology.redirect(&host, port, Some(slot))?);
                     delivery = Delivery::Alone;
+                }
+                // A group's keys may not exist, which a migrating slot does not allow.
+                Remedy::Ask(..) | Remedy::Migrating if guesses_group => {
+                    (action, guesses_group) = (Action::Renew, false);
                 }
                 // The answer to a batch may be about another of its keys.
                 Remedy::Ask(..) | Remedy::Migrating | Remedy::SendAlone
@@ -141,6 +152,7 @@ fn unexpected() -> BackendError {
 #[async_trait]
 impl LockBackend for RedisBackend {
     async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        claim.hold_back();
         match self.call(Action::Acquire, claim).await? {
             Answer::Granted { fence } => Ok(Acquisition::Granted { fence }),
             Answer::Queued { ticket, notified } => Ok(Acquisition::Queued { ticket, notified }),
@@ -171,12 +183,30 @@ impl LockBackend for RedisBackend {
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::FULL;
-        capabilities.patrol = true;
+        (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
         capabilities
     }
 
     fn notices(&self) -> Option<Notices> {
         Some(self.context.notices.clone())
+    }
+
+    /// Waits for every shard that answers about as soon as the first, so that a dead one stops no
+    /// lock on the others.
+    async fn prepare_renewals(&self) -> Result<(), BackendError> {
+        let began = Instant::now();
+        let prepare = |node: Arc<Node>| tokio::spawn(async move { node.prepare().await });
+        let primaries = self.topology.primaries(false).await?;
+        let mut shards: FuturesUnordered<_> = primaries.into_iter().map(prepare).collect();
+        let mut outcome = Ok(());
+        while let Some(Ok(result)) = shards.next().await {
+            outcome = result;
+            if outcome.is_ok() {
+                let _ = tokio::time::timeout(began.elapsed() * 2, shards.count()).await;
+                break;
+            }
+        }
+        Ok(outcome?)
     }
 
     async fn patrol(&self) {

@@ -205,9 +205,10 @@ impl MemoryBackend {
         let mut step = Step::new(now, &mut next_number as &mut dyn FnMut() -> u64);
         let (answer, granted) = change(&mut state, &mut step);
 
-        let handoffs = step.handoffs;
+        let handoffs: Vec<_> =
+            step.handoffs.iter().map(|one| (*one, step.is_in_full(one))).collect();
         let holding =
-            handoffs.iter().filter(|handoff| state.holder(handoff.owner).is_some()).count();
+            handoffs.iter().filter(|(handoff, _)| state.holder(handoff.owner).is_some()).count();
         for _ in 0..holding + usize::from(granted) {
             if grants.len() == GRANTS_REMEMBERED {
                 grants.pop_front();
@@ -218,7 +219,12 @@ impl MemoryBackend {
             keys.insert(key, state);
         }
         drop(store);
-        handoffs.into_iter().for_each(|handoff| self.0.notices.hand_off(handoff));
+        for (handoff, in_full) in handoffs {
+            match in_full {
+                true => self.0.notices.hand_off_in_full(handoff),
+                false => self.0.notices.hand_off(handoff),
+            }
+        }
         answer
     }
 }

@@ -22,7 +22,7 @@ pub(super) async fn acquire(
     store: &StoreArgs,
     args: &RunArgs,
     signals: &mut Signals,
-) -> Result<LockGuard, Failure> {
+) -> Result<(LockManager, LockGuard), Failure> {
     let usual =
         if args.min_hold.is_some_and(|hold| !hold.is_zero()) { Duration::ZERO } else { USUAL_WAIT };
     let mut wait = args.wait.unwrap_or(usual);
@@ -32,7 +32,7 @@ pub(super) async fn acquire(
             locks = store::connect(store, Purpose::Locking) => {
                 let (locks, began) = (locks?, Instant::now());
                 let signal = tokio::select! {
-                    guard = request(&locks, args).wait(wait).acquire() => return Ok(guard?),
+                    guard = request(&locks, args).wait(wait).acquire() => return Ok((locks.clone(), guard?)),
                     never = narrate(&locks, &args.key) => match never {},
                     signal = signals.next_fatal() => signal,
                 };

@@ -12,6 +12,8 @@ mod signals;
 mod supervise;
 mod terminal;
 
+use std::time::Duration;
+
 use lock_core::LockError;
 
 use self::signals::Signals;
@@ -19,17 +21,24 @@ use self::supervise::End;
 use crate::args::{RunArgs, StoreArgs};
 use crate::failure::{Failure, Status};
 
+const SECOND_RELEASE: Duration = Duration::from_secs(3);
+
 pub(crate) async fn run(store: &StoreArgs, args: &RunArgs) -> Result<u8, Failure> {
     launcher::check(&args.command[0])?;
     let mut signals = Signals::intercept().map_err(Failure::system("cannot catch signals"))?;
-    let guard = acquire::acquire(store, args, &mut signals).await?;
+    let (locks, guard) = acquire::acquire(store, args, &mut signals).await?;
     let end = supervise::supervise(args, &guard.lease(), &mut signals).await;
     let released = guard.release().await;
+    // A release that met a dead connection is tried again in the background.
+    let _ = tokio::time::timeout(SECOND_RELEASE, locks.shutdown()).await;
     match (end?, released) {
         (End::Finished(status), Ok(())) => Ok(status),
         (End::Finished(_), Err(lost)) => Err(lost.into()),
         (End::Stopped, released) => {
             let reason = match released {
+                Err(LockError::Lost { reason, source: Some(error), .. }) => {
+                    format!("{reason}; the last renewal failed: {error}")
+                }
                 Err(LockError::Lost { reason, .. }) => reason.to_string(),
                 _ => "its lease was about to run out with no renewal confirmed".to_owned(),
             };

@@ -3,6 +3,8 @@
 mod admin;
 mod compat;
 mod mistakes;
+#[cfg(feature = "postgres")]
+mod network;
 mod run;
 mod stopping;
 mod stores;

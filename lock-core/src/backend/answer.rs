@@ -11,7 +11,8 @@ pub enum Acquisition {
     },
     /// The claim has a place in the key's queue, which lasts for [`Claim::place`](super::Claim::place).
     Queued {
-        /// Names the place. It stays the same while the place is kept, and is never used again.
+        /// Names the place. It stays the same while the place is kept, and is used again only for
+        /// a claim that [presents](super::Claim::ticket) it.
         ticket: u64,
         /// Whether the backend will post a notice when the turn comes. If not, the waiter polls.
         notified: bool,

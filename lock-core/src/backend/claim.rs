@@ -2,108 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::num::ParseIntError;
-use std::str::FromStr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::dispatch::{Attempt, Dispatch};
+use super::mode::Mode;
+use super::owner::OwnerToken;
 use crate::sync::process;
-
-/// How a key is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// By one caller alone.
-    Exclusive,
-    /// By any number of shared holders.
-    Shared,
-    /// By at most this many holders.
-    Permits(u32),
-    /// Not at all: the caller queues only to learn when the holders ahead of it have gone.
-    Observer,
-}
-
-impl Mode {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Exclusive => "exclusive",
-            Self::Shared => "shared",
-            Self::Permits(_) => "permits",
-            Self::Observer => "observer",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Permits(permits) => write!(f, "{}({permits})", self.name()),
-            _ => f.write_str(self.name()),
-        }
-    }
-}
-
-/// Reads what `Display` writes.
-impl FromStr for Mode {
-    type Err = UnknownMode;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Some(count) = text.strip_prefix("permits(").and_then(|rest| rest.strip_suffix(')')) {
-            return count.parse().map(Self::Permits).map_err(|_| UnknownMode);
-        }
-        let plain = [Self::Exclusive, Self::Shared, Self::Observer];
-        plain.into_iter().find(|mode| mode.name() == text).ok_or(UnknownMode)
-    }
-}
-
-/// Text that names no [`Mode`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a mode is exclusive, shared, permits(N) or observer")]
-pub struct UnknownMode;
-
-/// 128 random bits, fresh for each acquisition. As text it is 32 lower-case hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct OwnerToken([u64; 2]);
-
-impl OwnerToken {
-    /// A token that nobody has had.
-    ///
-    /// # Panics
-    /// If the operating system has no source of random numbers.
-    pub fn random() -> Self {
-        // A generator in this process's memory would repeat itself in each child of a fork, and
-        // in each machine that is restored from one snapshot.
-        let mut bits = [0; 16];
-        getrandom::fill(&mut bits).expect("the operating system gives random numbers");
-        Self::from(u128::from_ne_bytes(bits))
-    }
-}
-
-impl From<u128> for OwnerToken {
-    fn from(bits: u128) -> Self {
-        Self([(bits >> 64) as u64, bits as u64])
-    }
-}
-
-impl From<OwnerToken> for u128 {
-    fn from(OwnerToken([high, low]): OwnerToken) -> Self {
-        (Self::from(high) << 64) | Self::from(low)
-    }
-}
-
-impl fmt::Display for OwnerToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from(*self))
-    }
-}
-
-impl FromStr for OwnerToken {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u128::from_str_radix(text, 16).map(Self::from)
-    }
-}
+use crate::time::Length;
 
 /// Who asked for a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,13 +26,31 @@ pub struct Caller {
 }
 
 /// The part of a claim that is the same from acquire to release.
-#[derive(Clone)]
 pub(crate) struct Claimant {
     pub(crate) key: Box<str>,
     pub(crate) owner: OwnerToken,
     pub(crate) mode: Mode,
     pub(crate) function: &'static str,
     pub(crate) label: Option<Arc<str>>,
+    pub(crate) dispatch: Dispatch,
+}
+
+impl Claimant {
+    pub(crate) fn new(
+        key: Box<str>,
+        mode: Mode,
+        function: &'static str,
+        label: Option<Arc<str>>,
+    ) -> Self {
+        Self {
+            key,
+            owner: OwnerToken::random(),
+            mode,
+            function,
+            label,
+            dispatch: Dispatch::default(),
+        }
+    }
 }
 
 /// One caller's claim on one key. Cloning it is cheap.
@@ -136,24 +61,30 @@ pub struct Claim {
     pub(crate) min_hold: Duration,
     pub(crate) place: Option<Duration>,
     pub(crate) patience: Duration,
+    pub(crate) alive_for: Length,
+    pub(crate) ticket: Option<NonZeroU64>,
+    pub(crate) is_new: bool,
+    pub(crate) attempt: Attempt,
 }
 
 impl Claim {
     /// A claim with a fresh owner and no place in the queue, for testing a backend directly.
     pub fn new(key: impl Into<String>, mode: Mode, ttl: Duration) -> Self {
-        let claimant = Claimant {
-            key: key.into().into(),
-            owner: OwnerToken::random(),
-            mode,
-            function: "",
-            label: None,
-        };
+        let claimant = Claimant::new(key.into().into(), mode, "", None);
+        Self::of(Arc::new(claimant), ttl, Duration::from_secs(5))
+    }
+
+    pub(crate) fn of(claimant: Arc<Claimant>, ttl: Duration, patience: Duration) -> Self {
         Self {
-            claimant: Arc::new(claimant),
+            claimant,
             ttl,
             min_hold: Duration::ZERO,
             place: None,
-            patience: Duration::from_secs(5),
+            patience,
+            alive_for: Duration::ZERO.into(),
+            ticket: None,
+            is_new: true,
+            attempt: Attempt::default(),
         }
     }
 
@@ -179,6 +110,18 @@ impl Claim {
     #[must_use]
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
+    }
+
+    /// The same claim with another [`alive_for`](Self::alive_for).
+    #[must_use]
+    pub fn with_alive_for(&self, alive_for: Duration) -> Self {
+        Self { alive_for: alive_for.into(), ..self.clone() }
+    }
+
+    /// The same claim with another [`ticket`](Self::ticket).
+    #[must_use]
+    pub fn with_ticket(&self, ticket: Option<u64>) -> Self {
+        Self { ticket: ticket.and_then(NonZeroU64::new), ..self.clone() }
     }
 
     /// The key: any text of 1 to 2,048 bytes.
@@ -215,6 +158,36 @@ impl Claim {
     /// queue, and gives up any place that it has.
     pub fn place(&self) -> Option<Duration> {
         self.place
+    }
+
+    /// If the claim's turn comes within this time, it is handed its whole [`lease`](Self::lease).
+    /// After that it gets only what is left of its place, so that dead waiters lapse together.
+    pub fn alive_for(&self) -> Duration {
+        self.alive_for.get()
+    }
+
+    /// The ticket of the claim's last place. If that has lapsed, as it may while the store is out
+    /// of reach, the claim queues under the same ticket again.
+    pub fn ticket(&self) -> Option<u64> {
+        self.ticket.map(NonZeroU64::get)
+    }
+
+    /// Whether the claim has had neither a place nor a grant. Under load, these go last.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// Says that an acquire reaches the store only after [`may_send`](Self::may_send). If it fails
+    /// or is dropped before that, the manager has nothing to clean up.
+    pub fn hold_back(&self) {
+        self.claimant.dispatch.hold_back(self.attempt);
+    }
+
+    /// For an acquire that is about to leave. If this is false, the manager has given up on it,
+    /// and it must not be sent.
+    #[must_use]
+    pub fn may_send(&self) -> bool {
+        self.claimant.dispatch.send(self.attempt)
     }
 
     /// How long the manager waits for this call. A connection that stays silent for so long

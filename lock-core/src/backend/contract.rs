@@ -50,6 +50,16 @@ pub trait LockBackend: Send + Sync + 'static {
         None
     }
 
+    /// Opens or checks this runtime's connections, so that a server which fills up later cannot
+    /// refuse a renewal. With [`Capabilities::prepare_renewals`], it is called on the watchdog's
+    /// runtime every few seconds while locks are asked for, and no body starts until it succeeds.
+    ///
+    /// # Errors
+    /// Any failure of the store.
+    async fn prepare_renewals(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
     /// Checks that the servers still have their data, and calls [`Notices::doubt`] if they may
     /// not. With [`Capabilities::patrol`], it is called twice a second while locks are held.
     async fn patrol(&self) {}
@@ -104,6 +114,8 @@ pub struct Capabilities {
     pub inspection: bool,
     /// The backend wants [`LockBackend::patrol`] called.
     pub patrol: bool,
+    /// The backend wants [`LockBackend::prepare_renewals`] called.
+    pub prepare_renewals: bool,
     /// Leases follow tokio's pausable clock. The watchdog then runs on the first caller's runtime.
     pub virtual_time: bool,
 }
@@ -117,6 +129,7 @@ impl Capabilities {
         queue: false,
         inspection: false,
         patrol: false,
+        prepare_renewals: false,
         virtual_time: false,
     };
 

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{
-    Acquisition, BackendError, Capabilities, Claim, LockBackend, LockInfo, Notices, Release,
-    Renewal, Revocation, async_trait,
-};
+use async_trait::async_trait;
+
+use super::answer::{Acquisition, Release, Renewal};
+use super::claim::Claim;
+use super::contract::{Capabilities, LockBackend};
+use super::error::BackendError;
+use super::inspection::{LockInfo, Revocation};
+use super::notices::Notices;
 
 #[async_trait]
 impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
@@ -27,6 +31,10 @@ impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
 
     fn notices(&self) -> Option<Notices> {
         B::notices(self)
+    }
+
+    async fn prepare_renewals(&self) -> Result<(), BackendError> {
+        B::prepare_renewals(self).await
     }
 
     async fn patrol(&self) {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::claim::{Caller, Mode};
+use super::claim::Caller;
+use super::mode::Mode;
 
 /// A snapshot of one key.
 #[derive(Clone, Debug, PartialEq, Eq)]

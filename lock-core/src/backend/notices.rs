@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::claim::OwnerToken;
+use super::owner::OwnerToken;
 use crate::time::rules::PLACE_REFRESH;
 use parking_lot::Mutex;
 
 const KEPT_WHEN_IDLE: usize = 1024;
 
-/// A queued claim's turn has come: it holds the key until its place would have expired.
+/// A queued claim's turn has come: it holds the key, for its lease or for what is left of its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handoff {
     /// The claim that was served.
@@ -94,7 +94,8 @@ impl Slot {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice {
-    Handoff(Handoff),
+    /// Whether it came with the whole lease.
+    Handoff(Handoff, bool),
     AskAgain,
 }
 
@@ -104,10 +105,16 @@ impl Notices {
         Self::default()
     }
 
-    /// Lets a waiter start without asking the store. Only for a grant that is as safe as the
-    /// answer to an `acquire` would be; otherwise [`nudge`](Self::nudge).
+    /// Tells a waiter that the key is its own for what is left of its place. It asks the store for
+    /// its whole lease before it starts.
     pub fn hand_off(&self, handoff: Handoff) {
-        self.post(handoff.owner, Notice::Handoff(handoff));
+        self.post(handoff.owner, Notice::Handoff(handoff, false));
+    }
+
+    /// Lets a waiter that was handed its whole lease start without asking the store. Only for a
+    /// grant that is as safe as the answer to an `acquire` would be.
+    pub fn hand_off_in_full(&self, handoff: Handoff) {
+        self.post(handoff.owner, Notice::Handoff(handoff, true));
     }
 
     /// Makes one waiter ask the store again now.
@@ -147,7 +154,7 @@ impl Notices {
     /// A notice that has come and was not returned is lost.
     pub async fn next_for(&self, owner: OwnerToken) -> Option<Handoff> {
         match self.mailbox(owner).next().await {
-            Notice::Handoff(handoff) => Some(handoff),
+            Notice::Handoff(handoff, _) => Some(handoff),
             Notice::AskAgain => None,
         }
     }

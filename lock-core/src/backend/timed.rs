@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::answer::{Acquisition, Release, Renewal};
+use super::answer::{Acquisition, Release};
 use super::claim::{Claim, Claimant};
 use super::contract::{Capabilities, LockBackend};
 use super::error::BackendError;
@@ -64,16 +64,12 @@ impl TimedBackend {
     }
 
     pub(crate) fn claim(&self, claimant: Arc<Claimant>, ttl: Duration) -> Claim {
-        Claim { claimant, ttl, min_hold: Duration::ZERO, place: None, patience: self.patience }
+        Claim::of(claimant, ttl, self.patience)
     }
 
     pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
         self.check_process()?;
         within(claim.patience, self.untimed.acquire(claim)).await
-    }
-
-    pub(crate) async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
-        within(claim.patience, self.untimed.renew(claim)).await
     }
 
     pub(crate) async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
@@ -90,7 +86,9 @@ pub(crate) async fn within<T>(
     if let Poll::Ready(answer) = poll_fn(|context| Poll::Ready(call.poll_unpin(context))).await {
         return answer;
     }
-    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-        Err(BackendError::new(format!("the store did not answer within {limit:.1?}")))
-    })
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
+}
+
+pub(crate) fn no_answer(limit: Duration) -> BackendError {
+    BackendError::new(format!("the store did not answer within {limit:.1?}"))
 }

@@ -12,7 +12,7 @@ use super::acquire_key::AcquireKey;
 use super::manager_state::ManagerState;
 use super::next_step::{WaitLimits, Win};
 use super::ownership::Ownership;
-use crate::backend::{BackendError, Claimant, OwnerToken};
+use crate::backend::{BackendError, Claimant};
 use crate::error::LockError;
 use crate::lease::Hold;
 use crate::lease::LeaseOptions;
@@ -120,15 +120,16 @@ impl<'a> Acquire<'a> {
         kept: &mut Option<Ownership>,
     ) -> Result<u64, LockError> {
         let backend = &*self.manager.backend;
-        // Two callers who will not wait could each take a key out of order and both give up.
-        let growth = if self.deadline > self.began { 2 } else { 1 };
-        let mut window = if growth > 1 { keys.len() } else { 1 };
-        let mut fence = 0;
+        // Two callers who will not wait could each take a key out of order and both give up. If
+        // they want the same keys, the first settles it.
+        let waits = self.deadline > self.began;
+        let (mut window, mut deadline) = (if waits { keys.len() } else { 1 }, self.deadline);
+        let (total, mut fence) = (keys.len(), 0);
         while !keys.is_empty() {
             let tried = &keys[..window.min(keys.len())];
-            let deadline = if tried.len() == 1 { self.deadline } else { Tick::LONG_AGO };
+            let until = if tried.len() == 1 { deadline } else { Tick::LONG_AGO };
             let mut attempts: Vec<AcquireKey<'_>> =
-                tried.iter().map(|key| self.one_key(key.clone(), deadline)).collect();
+                tried.iter().map(|key| self.one_key(key.clone(), until)).collect();
             let now = backend.now();
             let wins = self
                 .attend(kept, join_all(attempts.iter_mut().map(|attempt| attempt.win(now))))
@@ -149,7 +150,16 @@ impl<'a> Acquire<'a> {
             if let Some(error) = wins.into_iter().filter_map(Result::err).find(fatal) {
                 return Err(error);
             }
-            window = if won == tried.len() { won * growth } else { 1 };
+            window = match won == tried.len() {
+                true if !waits && keys.len() == total => keys.len(),
+                true => won * 2,
+                false => 1,
+            };
+            if !waits {
+                let (round, now) = (backend.now() - now, backend.now());
+                deadline =
+                    if won < tried.len() { now + rules::let_rival_withdraw(round) } else { now };
+            }
             keys = &keys[won..];
         }
         Ok(fence)
@@ -172,13 +182,8 @@ impl<'a> Acquire<'a> {
     }
 
     fn one_key(&self, key: String, deadline: Tick) -> AcquireKey<'a> {
-        let claimant = Claimant {
-            key: key.into(),
-            owner: OwnerToken::random(),
-            mode: self.options.mode,
-            function: self.function,
-            label: self.label.clone(),
-        };
+        let claimant =
+            Claimant::new(key.into(), self.options.mode, self.function, self.label.clone());
         let limits = WaitLimits { deadline, wait_ends: self.deadline };
         AcquireKey::new(self.manager, self.options, limits, self.nested, claimant)
     }

@@ -1,11 +1,12 @@
 //! Wins one key: asks the store, does what `next_step` says, and leaves nothing if it fails.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::manager_state::ManagerState;
 use super::next_step::{Reply, Step, WaitLimits, Waiter, Win};
-use crate::backend::{Acquisition, BackendError, Claim, Claimant, Mailbox, Notice, OwnerToken};
+use crate::backend::{Acquisition, Claim, Claimant, Mailbox, Mode, Notice};
 use crate::error::LockError;
 use crate::lease::{Grant, LeaseOptions};
 use crate::meters::Meters;
@@ -21,12 +22,13 @@ pub(super) struct AcquireKey<'a> {
     /// A call nested in a holder goes on during shutdown, so that the holder can finish.
     nested: bool,
     claim: Claim,
-    /// The store may have a grant or a place for this owner.
+    /// The store may have a grant or a place for this owner. `Busy` does not show otherwise: it is
+    /// also the answer to a grant or a hand-off whose release has been forced.
     in_store: bool,
-    /// The owner has had a grant. If its release is forced, the store keeps it and says `Busy`.
-    granted: bool,
     /// An acquire is unanswered, and may still take effect.
     unanswered: bool,
+    /// An acquire is under way.
+    asking: bool,
 }
 
 impl<'a> AcquireKey<'a> {
@@ -39,6 +41,9 @@ impl<'a> AcquireKey<'a> {
     ) -> Self {
         let mut claim = manager.backend.claim(Arc::new(claimant), options.ttl.get());
         claim.min_hold = options.min_hold.get();
+        if options.takes_handoffs() {
+            claim.alive_for = rules::alive_for(claim.ttl).into();
+        }
         Self {
             manager,
             options,
@@ -46,8 +51,8 @@ impl<'a> AcquireKey<'a> {
             nested,
             claim,
             in_store: false,
-            granted: false,
             unanswered: false,
+            asking: false,
         }
     }
 
@@ -74,11 +79,7 @@ impl<'a> AcquireKey<'a> {
 
     /// Gives the key away, with the time of its first renewal.
     pub(super) fn into_grant(mut self, win: &Win) -> (Grant, Tick) {
-        let (lease, renew_at) = if win.inherited {
-            (rules::PLACE, win.arrived + rules::RAISE_INHERITED)
-        } else {
-            (self.claim.ttl, rules::renew_at(win.sent, self.claim.ttl, self.manager.backend.clock))
-        };
+        let (lease, clock) = (self.claim.ttl, self.manager.backend.clock);
         self.in_store = false;
         let grant = Grant {
             claimant: Arc::clone(&self.claim.claimant),
@@ -86,7 +87,7 @@ impl<'a> AcquireKey<'a> {
             valid_until: rules::valid_until(win.sent, lease),
             unanswered: std::mem::take(&mut self.unanswered),
         };
-        (grant, renew_at)
+        (grant, rules::renew_at(win.sent, lease, clock))
     }
 
     /// Gives back what the owner has in the store. What cannot be done in time is left to `Drop`.
@@ -102,19 +103,35 @@ impl<'a> AcquireKey<'a> {
     }
 
     async fn ask(&mut self, sent: Tick, patience: Duration) -> Reply {
-        let backend = &*self.manager.backend;
+        let ManagerState { backend, watchdog, .. } = self.manager;
         let queues = backend.capabilities.queue && sent < self.limits.deadline;
         self.claim.place = queues.then_some(rules::PLACE);
         self.claim.patience = patience;
 
-        let earlier = std::mem::replace(&mut self.unanswered, true);
-        let answer = backend.acquire(&self.claim).await;
-        self.unanswered = earlier || answer.as_ref().is_err_and(BackendError::may_have_applied);
-        if let Ok(answer) = &answer {
-            self.granted |= matches!(answer, Acquisition::Granted { .. });
-            self.in_store = self.granted || matches!(answer, Acquisition::Queued { .. });
+        self.claim.is_new = !self.in_store;
+        watchdog.keep_ready(sent);
+
+        self.asking = true;
+        let mut answer = backend.acquire(&self.claim).await;
+        match &answer {
+            Ok(answer) => {
+                self.asking = false;
+                self.in_store |=
+                    matches!(answer, Acquisition::Granted { .. } | Acquisition::Queued { .. });
+            }
+            Err(error) => self.give_up(error.may_have_applied()),
+        }
+        if matches!(answer, Ok(Acquisition::Granted { .. })) && !watchdog.is_ready(sent) {
+            answer = Box::pin(watchdog.get_ready(backend.patience)).await.and(answer);
         }
         Reply { answer, sent, patience }
+    }
+
+    /// Ends an acquire that has no answer. One that the backend never sent leaves nothing behind.
+    fn give_up(&mut self, may_have_applied: bool) {
+        let Claim { claimant, attempt, .. } = &mut self.claim;
+        self.unanswered |= claimant.dispatch.give_up(attempt) && may_have_applied;
+        self.asking = false;
     }
 
     /// Goes on from any first answer but a prompt grant.
@@ -123,7 +140,7 @@ impl<'a> AcquireKey<'a> {
         let mut mailbox = backend.notices.mailbox(self.claim.owner());
         let _waiting = Meters::of(self.options.name).waiting();
         let mut waiter = Waiter::new(*self.options, self.limits, backend.timeout);
-        let mut pauses = Pauses::brisk();
+        let (mut pauses, observes) = (Pauses::brisk(), self.claim.mode() == Mode::Observer);
         loop {
             let now = backend.now();
             let ask_again = match waiter.next_step(reply, now, || pauses.next()) {
@@ -147,13 +164,15 @@ impl<'a> AcquireKey<'a> {
             };
             let notice = self.pause(ask_again, &mailbox).await?;
             let now = backend.now();
-            if let Notice::Handoff(handoff) = notice
-                && let Some(win) = waiter.inherit(handoff, now)
+            if let Notice::Handoff(handoff, in_full) = notice
+                && let Some(win) = waiter.inherit(handoff, in_full, now)
+                && (observes || self.manager.watchdog.is_ready(now))
             {
                 // An observer that is served has nothing left in the store.
-                self.in_store &= win.inherited;
+                self.in_store &= !observes;
                 return Ok(win);
             }
+            self.claim.ticket = waiter.ticket(now).and_then(NonZeroU64::new);
             reply = self.ask(now, waiter.patience(now)).await;
         }
     }
@@ -162,11 +181,12 @@ impl<'a> AcquireKey<'a> {
     /// late release cannot end a later grant.
     fn change_owner(&mut self, mailbox: &mut Mailbox<'a>) {
         let Some(pending) = self.pending_release() else { return };
-        let owner = OwnerToken::random();
         self.manager.watchdog.clear_away(pending);
-        self.claim.claimant = Arc::new(Claimant { owner, ..Claimant::clone(&self.claim.claimant) });
-        (self.in_store, self.granted, self.unanswered) = (false, false, false);
-        *mailbox = self.manager.backend.notices.mailbox(owner);
+        let Claimant { key, mode, function, label, .. } = &*self.claim.claimant;
+        self.claim.claimant = Arc::new(Claimant::new(key.clone(), *mode, function, label.clone()));
+        self.claim.attempt = Default::default();
+        (self.in_store, self.unanswered) = (false, false);
+        *mailbox = self.manager.backend.notices.mailbox(self.claim.owner());
     }
 
     async fn pause(&self, until: Tick, mailbox: &Mailbox<'_>) -> Result<Notice, LockError> {
@@ -196,6 +216,9 @@ impl<'a> AcquireKey<'a> {
 
 impl Drop for AcquireKey<'_> {
     fn drop(&mut self) {
+        if self.asking {
+            self.give_up(true);
+        }
         if let Some(pending) = self.pending_release() {
             self.manager.watchdog.clear_away(pending);
         }

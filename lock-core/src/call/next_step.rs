@@ -22,19 +22,17 @@ pub(super) struct Win {
     /// When the request was sent that the lease counts from.
     pub(super) sent: Tick,
     pub(super) arrived: Tick,
-    /// The lease is what was left of a place in the queue, and not yet a full `ttl`.
-    pub(super) inherited: bool,
 }
 
 impl Win {
     /// A grant, unless it took longer than `freshness` to arrive.
     pub(super) fn if_fresh(fence: u64, sent: Tick, now: Tick, freshness: Duration) -> Option<Self> {
-        (now - sent <= freshness).then_some(Self { fence, sent, arrived: now, inherited: false })
+        (now - sent <= freshness).then_some(Self { fence, sent, arrived: now })
     }
 
     /// An observer's success, which carries no lease.
     pub(super) fn vacancy(now: Tick) -> Self {
-        Self { fence: 0, sent: now, arrived: now, inherited: false }
+        Self { fence: 0, sent: now, arrived: now }
     }
 }
 
@@ -79,6 +77,13 @@ pub(super) struct Waiter {
     limits: WaitLimits,
     store_timeout: Duration,
     place: Option<Place>,
+    /// The last ticket, which regains the waiter's position if a stall has cost it its place.
+    ticket: Option<u64>,
+    /// When the waiter meant to ask next.
+    due: Tick,
+    /// The place may have been served, and then made anew under the same ticket. A hand-off may
+    /// then be about a lease that has ended.
+    may_be_remade: bool,
     /// `NEVER` while the store answers.
     give_up_at: Tick,
     freshness: Duration,
@@ -92,6 +97,9 @@ impl Waiter {
             limits,
             store_timeout,
             place: None,
+            ticket: None,
+            due: Tick::NEVER,
+            may_be_remade: false,
             give_up_at: Tick::NEVER,
             freshness: rules::stale_after(options.ttl.get()),
             earlier_error: None,
@@ -103,6 +111,13 @@ impl Waiter {
         rules::patience(self.store_timeout).min(self.give_up_at - now)
     }
 
+    /// The ticket to present with an acquire that is sent `now`. A waiter that was itself away for
+    /// as long as its place lasts has no claim to it.
+    pub(super) fn ticket(&self, now: Tick) -> Option<u64> {
+        let was_away = now - self.due >= rules::PLACE - rules::PLACE_REFRESH;
+        self.ticket.filter(|_| !was_away && self.options.mode != Mode::Observer)
+    }
+
     /// `backoff` gives the next of a series of growing pauses.
     pub(super) fn next_step(
         &mut self,
@@ -111,7 +126,16 @@ impl Waiter {
         backoff: impl FnOnce() -> Duration,
     ) -> Step {
         let deadline = self.limits.deadline;
+        let shortest = self.options.ttl.get().min(rules::PLACE);
+        let may_have_ended =
+            self.place.is_none_or(|old| now >= rules::valid_until(old.sent, shortest));
+        self.may_be_remade |= self.ticket.is_some() && (answer.is_err() || may_have_ended);
         match answer {
+            Ok(Acquisition::Queued { ticket, .. }) => self.ticket = Some(ticket),
+            Ok(_) => self.ticket = None,
+            Err(_) => {}
+        }
+        let step = match answer {
             Ok(Acquisition::Granted { fence }) => self.after_grant(fence, sent, now),
             Ok(Acquisition::Vacant) => Step::Start(Win::vacancy(now)),
             Ok(Acquisition::PermitsDiffer { in_use }) => Step::PermitsDiffer(in_use),
@@ -135,19 +159,23 @@ impl Waiter {
                 Some(grace) => self.during_grace(error, sent, now + grace),
                 None => self.after_failure(error, sent, patience, now + backoff()),
             },
+        };
+        if let Step::AskAgain(at) = step {
+            self.due = at;
         }
+        step
     }
 
-    /// Takes a hand-off at its word, where the place's own expiry makes a good enough lease.
-    pub(super) fn inherit(&self, handoff: Handoff, now: Tick) -> Option<Win> {
+    /// Takes a hand-off at its word, if it leaves nearly the whole lease. The store made it after
+    /// the last request that found the place still waiting, so the lease can count from that.
+    pub(super) fn inherit(&self, handoff: Handoff, in_full: bool, now: Tick) -> Option<Win> {
         let place = self.place.filter(|place| place.ticket == handoff.ticket)?;
-        let LeaseOptions { mode, renew, min_hold, ttl, .. } = self.options;
-        if mode == Mode::Observer {
+        if self.options.mode == Mode::Observer {
             return Some(Win::vacancy(now));
         }
-        let suits = renew && min_hold.get().is_zero() && ttl.get() >= rules::PLACE;
-        let win = Win { fence: handoff.fence, sent: place.sent, arrived: now, inherited: true };
-        (suits && place.valid_until() - now >= rules::LEAST_INHERITED).then_some(win)
+        let freshness = rules::handoff_stale_after(self.options.ttl.get());
+        Win::if_fresh(handoff.fence, place.sent, now, freshness)
+            .filter(|_| in_full && self.options.takes_handoffs() && !self.may_be_remade)
     }
 
     fn after_grant(&mut self, fence: u64, sent: Tick, now: Tick) -> Step {

@@ -4,6 +4,7 @@ pub(crate) mod in_body;
 
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
 use self::in_body::is_inside_body;
 use crate::backend::{BackendError, Mode};
@@ -49,6 +50,8 @@ pub enum LockError {
         reason: LossReason,
         /// Whether the body ran to its end.
         finished: bool,
+        /// Why the last renewal failed, if it did.
+        source: Option<Arc<BackendError>>,
         #[doc(hidden)]
         context: ErrorContext,
     },
@@ -144,8 +147,13 @@ impl LockError {
         Self::Backend { key: key.to_owned(), source, context: ErrorContext::here() }
     }
 
-    pub(crate) fn lost(key: &str, reason: LossReason, finished: bool) -> Self {
-        Self::Lost { key: key.to_owned(), reason, finished, context: ErrorContext::here() }
+    pub(crate) fn lost(
+        key: &str,
+        reason: LossReason,
+        finished: bool,
+        source: Option<Arc<BackendError>>,
+    ) -> Self {
+        Self::Lost { key: key.to_owned(), reason, finished, source, context: ErrorContext::here() }
     }
 
     pub(crate) fn invalid(key: &str, reason: impl Into<String>) -> Self {
@@ -209,9 +217,10 @@ impl fmt::Display for LockError {
             Self::Backend { source, .. } => {
                 write!(f, "the lock store failed{}: {source}", after("for"))
             }
-            Self::Lost { reason, finished, .. } => {
+            Self::Lost { reason, finished, source, .. } => {
                 let work = if *finished { "ran to its end" } else { "was stopped" };
-                write!(f, "{lock} was lost and the work {work}: {reason}")
+                write!(f, "{lock} was lost and the work {work}: {reason}")?;
+                source.iter().try_for_each(|error| write!(f, "; the last renewal failed: {error}"))
             }
             Self::Invalid { reason, .. } => {
                 write!(f, "invalid use of a lock{}: {reason}", after("named"))
@@ -237,8 +246,8 @@ impl fmt::Debug for LockError {
         let (variant, fields): (_, &[(_, &dyn fmt::Debug)]) = match self {
             Self::Busy { .. } => ("Busy", &[]),
             Self::Backend { source, .. } => ("Backend", &[("source", source)]),
-            Self::Lost { reason, finished, .. } => {
-                ("Lost", &[("reason", reason), ("finished", finished)])
+            Self::Lost { reason, finished, source, .. } => {
+                ("Lost", &[("reason", reason), ("finished", finished), ("source", source)])
             }
             Self::Invalid { reason, .. } => ("Invalid", &[("reason", reason)]),
             Self::Deadlock { held, wanted, .. } => {
@@ -260,6 +269,7 @@ impl Error for LockError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match self {
             Self::Backend { source, .. } => Some(source),
+            Self::Lost { source: Some(source), .. } => Some(&**source),
             _ => None,
         }
     }

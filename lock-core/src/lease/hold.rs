@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::options::LeaseOptions;
 use super::renewal_state::{Doubts, RenewalState};
-use crate::backend::Claimant;
+use crate::backend::{BackendError, Claimant};
 use crate::error::{LockError, LossReason};
 use crate::meters::Meters;
 use crate::sync::Entered;
@@ -39,6 +39,7 @@ pub(crate) struct Loss {
     pub(crate) reason: LossReason,
     /// The holder was asked to stop, but nobody else can have had the key so far.
     pub(crate) lease_unbroken: bool,
+    last_failure: Option<Arc<BackendError>>,
     name: &'static str,
     shows_key: bool,
 }
@@ -49,7 +50,8 @@ impl Loss {
     }
 
     pub(crate) fn into_error(self, finished: bool) -> LockError {
-        LockError::lost(&self.claimant.key, self.reason, finished).about(self.name, self.shows_key)
+        LockError::lost(&self.claimant.key, self.reason, finished, self.last_failure)
+            .about(self.name, self.shows_key)
     }
 }
 
@@ -74,6 +76,8 @@ struct State {
     /// Made when someone first waits for the end.
     ended: Option<Arc<Notify>>,
     renewal: RenewalState,
+    /// Why renewal has failed since it last worked.
+    last_failure: Option<Arc<BackendError>>,
     /// Where the watchdog's schedule has this hold. `NEVER` when it is not there.
     timer: Tick,
     /// The call that took the keys, and each nested call that has re-entered them.
@@ -135,6 +139,7 @@ impl Hold {
             timer: Tick::NEVER,
             end: None,
             ended: None,
+            last_failure: None,
             users: 1,
             in_flight: Some(in_flight),
         };
@@ -219,13 +224,21 @@ impl Hold {
     /// A loss of `claimant`'s key, after which another may have held it.
     pub(crate) fn loss_of(&self, claimant: &Arc<Claimant>, reason: LossReason) -> Loss {
         let LeaseOptions { name, shows_key, .. } = self.options;
-        Loss { claimant: Arc::clone(claimant), reason, lease_unbroken: false, name, shows_key }
+        Loss {
+            claimant: Arc::clone(claimant),
+            reason,
+            lease_unbroken: false,
+            last_failure: None,
+            name,
+            shows_key,
+        }
     }
 
     fn loss_in(&self, state: &State, now: Tick) -> Option<Loss> {
         let (reason, index) = state.end?;
         Some(Loss {
             lease_unbroken: reason == LossReason::Revoked && now < state.trusted_until(),
+            last_failure: state.last_failure.clone(),
             ..self.loss_of(&state.grants[usize::from(index)].claimant, reason)
         })
     }
@@ -244,7 +257,8 @@ impl Hold {
     }
 
     pub(crate) fn report(&self, reason: LossReason) {
-        tracing::error!(lock = self.options.name, %reason, "lock lost");
+        let error = self.state.lock().last_failure.clone().map(tracing::field::display);
+        tracing::error!(lock = self.options.name, %reason, error, "lock lost");
         Meters::of(self.options.name).lost();
     }
 
@@ -341,6 +355,10 @@ impl Hold {
         state.valid_until = state.grants.iter().map(|grant| grant.valid_until).min().unwrap_or(now);
     }
 
+    pub(crate) fn note_failure(&self, error: BackendError) {
+        self.state.lock().last_failure = Some(Arc::new(error));
+    }
+
     /// Whether a doubt has put another round in this one's place.
     pub(crate) fn has_superseded(&self, round: &RenewalRound) -> bool {
         self.state.lock().renewal.doubts() != round.doubts
@@ -353,6 +371,7 @@ impl Hold {
             return;
         }
         state.renewal.confirm();
+        state.last_failure = None;
         if !self.is_fixed(&state) {
             state.renewal.bring_forward(rules::renew_at(sent, self.options.ttl.get(), self.clock));
         }

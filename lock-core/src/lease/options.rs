@@ -36,6 +36,11 @@ impl LeaseOptions {
         }
     }
 
+    /// A fixed lease and a `min_hold` count from the body's start, so those calls ask afresh.
+    pub(crate) fn takes_handoffs(&self) -> bool {
+        self.renew && self.min_hold.get().is_zero()
+    }
+
     /// Finishes an error for the caller who gave these options.
     pub(crate) fn describe(&self, error: LockError) -> LockError {
         error.about(self.name, self.shows_key)

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -62,6 +63,23 @@ impl Sub for Tick {
     /// Zero when `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+/// A [`Tick`] that threads share.
+pub(crate) struct AtomicTick(AtomicI64);
+
+impl AtomicTick {
+    pub(crate) fn new(tick: Tick) -> Self {
+        Self(tick.0.into())
+    }
+
+    pub(crate) fn get(&self) -> Tick {
+        Tick(self.0.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn set(&self, tick: Tick) {
+        self.0.store(tick.0, Ordering::Release);
     }
 }
 

@@ -4,5 +4,5 @@ pub(crate) mod rules;
 
 mod clock;
 
-pub(crate) use clock::{Clock, Length, Tick};
+pub(crate) use clock::{AtomicTick, Clock, Length, Tick};
 pub use clock::{round_up, uptime};

@@ -6,17 +6,19 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::clock::{Clock, Tick};
 
-/// How long a place in a queue lasts, and so the most that dead waiters can delay live ones.
-pub(crate) const PLACE: Duration = Duration::from_secs(3);
+/// How long a place in a queue lasts, and so the most that waiters who died some time ago can delay
+/// live ones. It spans a stall that callers outlast with the usual `store_timeout`.
+pub(crate) const PLACE: Duration = Duration::from_millis(5750);
 
 /// How often a waiter renews its place, which is also when it notices a lost wake-up.
+/// `PLACE`, `alive_for` and `handoff_stale_after` must each span this and a round trip.
 pub(crate) const PLACE_REFRESH: Duration = Duration::from_secs(1);
 
-/// A handed-over lock starts on its place's expiry only if this much of it is left.
-pub(crate) const LEAST_INHERITED: Duration = Duration::from_millis(1500);
+/// How old the watchdog's connection may be before a call has it checked in the background.
+pub(crate) const PREPARE_EVERY: Duration = Duration::from_secs(5);
 
-/// How soon a handed-over lock is raised to its full `ttl`. Shorter holds never need the call.
-pub(crate) const RAISE_INHERITED: Duration = Duration::from_millis(20);
+/// After this long without a check, no body starts until there has been one.
+pub(crate) const PREPARED_FOR: Duration = Duration::from_secs(15);
 
 /// How often a backend may check on its servers while locks are held.
 pub(crate) const PATROL: Duration = Duration::from_millis(500);
@@ -44,7 +46,7 @@ pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 pub(crate) const CONFIRM_CROSSED: Duration = Duration::from_millis(500);
 
 /// The longest that one wave of renewals holds up the next, since a dead shard must not stall the rest.
-pub(crate) const WAVE_PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const WAVE_PAUSE: Duration = Duration::from_millis(2);
 
 /// How long one attempt may take: half of `store_timeout`, which leaves room for a new connection.
 pub(crate) fn patience(store_timeout: Duration) -> Duration {
@@ -103,14 +105,36 @@ pub(crate) fn stale_after(ttl: Duration) -> Duration {
     (ttl / 3).min(Duration::from_secs(1))
 }
 
-/// The same, once a grant has been late. One late answer may be the task's own delay, but two are
+/// For how long after it has asked a waiter counts as alive, and is handed its whole lease. One
+/// that dies just then costs the others a `ttl`, as a holder would.
+pub(crate) fn alive_for(ttl: Duration) -> Duration {
+    // If its notice were lost, a shorter lease would be over before the waiter asked again.
+    if ttl < PLACE_REFRESH * 2 {
+        Duration::ZERO
+    } else {
+        (ttl / 4).min(Duration::from_millis(1750))
+    }
+}
+
+/// A hand-off's lease counts from the waiter's last request. If that is older than this, the
+/// waiter asks again before the body starts.
+pub(crate) fn handoff_stale_after(ttl: Duration) -> Duration {
+    (ttl / 3).min(Duration::from_secs(2))
+}
+
+/// How long a call that will not wait bears with a key that it found taken in a `round` of several.
+/// The rival may have taken it out of order, and be about to give it back.
+pub(crate) fn let_rival_withdraw(round: Duration) -> Duration {
+    round.saturating_mul(4).min(Duration::from_secs(1))
+}
+
+/// How soon a grant must arrive once an earlier one has been late. One late answer may be the task's own delay, but two are
 /// a slow store.
 pub(crate) fn stale_again_after(ttl: Duration) -> Duration {
     ttl / 2
 }
 
-/// How long one renewal may take and still leave time to try a new connection. A lock that
-/// was handed over has far less than its `ttl` left.
+/// How long one renewal may take and still leave time to try a new connection.
 pub(crate) fn renewal_patience(ttl: Duration, lease_left: Duration, usual: Duration) -> Duration {
     let of_what_is_left = (lease_left / 2).max(Duration::from_secs(1));
     (ttl / 4).max(Duration::from_millis(100)).min(of_what_is_left).min(usual)

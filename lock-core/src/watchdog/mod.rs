@@ -2,6 +2,7 @@
 //! callers dropped. Nothing here depends on a caller's runtime.
 
 mod exit;
+mod readiness;
 mod release;
 mod renewal;
 mod schedule;
@@ -10,8 +11,10 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use self::readiness::Readiness;
 pub(crate) use self::release::PendingRelease;
 use self::schedule::Schedule;
 use crate::backend::timed::{TimedBackend, within};
@@ -22,6 +25,9 @@ use crate::time::{Clock, Tick, rules};
 
 /// Renewals start in waves of about this many holds, which bounds the memory of a burst.
 const WAVE: usize = 256;
+
+/// The most repeated releases under way at once, so that clean-up never crowds out a renewal.
+const RETRIES_AT_ONCE: usize = 2048;
 
 /// The manager's end of the watchdog. The thread starts on first use and ends after this drops.
 pub(crate) struct Watchdog {
@@ -37,13 +43,21 @@ struct Shared {
     schedule: Schedule,
     /// The clean-up that the thread finishes before it ends. Closed when the manager is gone.
     chores: InFlight,
+    retries: Semaphore,
+    readiness: Arc<Readiness>,
 }
 
 impl Watchdog {
     pub(crate) fn new(backend: Arc<TimedBackend>, calls: InFlight) -> Self {
         let patrol = if backend.capabilities.patrol { rules::PATROL } else { Duration::MAX };
-        let shared =
-            Shared { backend, schedule: Schedule::new(patrol), chores: InFlight::default() };
+        let readiness = Readiness::new(Arc::clone(&backend));
+        let shared = Shared {
+            backend,
+            schedule: Schedule::new(patrol),
+            chores: InFlight::default(),
+            readiness,
+            retries: Semaphore::new(RETRIES_AT_ONCE),
+        };
         Self { shared: Arc::new(shared), calls, runtime: OnceLock::new() }
     }
 
@@ -56,6 +70,24 @@ impl Watchdog {
             })
         });
         started.as_ref().map_err(BackendError::clone)
+    }
+
+    /// Has the watchdog's connection opened or checked in the background, if that is due.
+    pub(crate) fn keep_ready(&self, now: Tick) {
+        if self.shared.readiness.is_due(now)
+            && let Ok(runtime) = self.runtime()
+        {
+            drop(self.shared.readiness.prepare(runtime));
+        }
+    }
+
+    /// Whether a lease that starts now can be renewed without a new connection.
+    pub(crate) fn is_ready(&self, now: Tick) -> bool {
+        self.shared.readiness.is_ready(now)
+    }
+
+    pub(crate) async fn get_ready(&self, patience: Duration) -> Result<(), BackendError> {
+        within(patience, Box::pin(self.shared.readiness.prepare(self.runtime()?))).await
     }
 
     /// Puts a hold on the schedule, or moves it there. `as_of` is when the store last vouched for it.
@@ -71,7 +103,9 @@ impl Watchdog {
     pub(crate) async fn top_up(&self, hold: &Hold) -> Result<(), BackendError> {
         let backend = &*self.shared.backend;
         let renewal = async {
-            while renewal::renew(backend, hold, &hold.extra_round()).await.is_none()
+            while renewal::renew(backend, &self.shared.readiness, hold, &hold.extra_round())
+                .await
+                .is_none()
                 && hold.loss(backend.now()).is_none()
             {}
             Ok(())
@@ -82,13 +116,13 @@ impl Watchdog {
     /// Releases a key in the background.
     pub(crate) fn clear_away(&self, pending: PendingRelease) {
         let Ok(runtime) = self.runtime() else { return };
-        let (chore, backend) = (self.shared.chores.enter(), Arc::clone(&self.shared.backend));
+        let (chore, shared) = (self.shared.chores.enter(), Arc::clone(&self.shared));
         let awaited = (!pending.is_released()).then(|| {
-            let on_own_thread = backend.clock == Clock::Real;
+            let on_own_thread = shared.backend.clock == Clock::Real;
             (self.calls.enter(), on_own_thread.then(exit::delay_exit))
         });
         runtime.spawn(async move {
-            pending.clear_away(&backend, awaited).await;
+            pending.clear_away(&shared.backend, &shared.retries, awaited).await;
             drop(chore);
         });
     }
@@ -142,7 +176,9 @@ async fn run(shared: Arc<Shared>) {
             if let Some(round) = hold.loss(now).map_or_else(|| hold.begin_round(now), |_| None) {
                 let (shared, hold) = (Arc::clone(&shared), Arc::clone(&hold));
                 renewals.spawn(async move {
-                    if let Some(sent) = renewal::renew(&shared.backend, &hold, &round).await {
+                    if let Some(sent) =
+                        renewal::renew(&shared.backend, &shared.readiness, &hold, &round).await
+                    {
                         hold.end_round(&round, sent);
                     }
                     shared.schedule.place(&hold, shared.backend.now());

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 use crate::backend::timed::TimedBackend;
 use crate::backend::{BackendError, Claim, Claimant, Release};
 use crate::lease::LeaseOptions;
@@ -79,31 +81,41 @@ impl PendingRelease {
     }
 
     /// Drops `awaited` once the release has been tried, whatever came of it.
-    pub(super) async fn clear_away(mut self, backend: &TimedBackend, awaited: impl Send) {
+    pub(super) async fn clear_away(
+        mut self,
+        backend: &TimedBackend,
+        retries: &Semaphore,
+        awaited: impl Send,
+    ) {
         let now = backend.now();
         if !self.released {
             self.release(backend, now, backend.patience).await;
         }
         drop(awaited);
 
-        self.insist(backend, now + self.lifetime).await;
+        self.insist(backend, retries, now + self.lifetime).await;
 
         // This release may have overtaken an acquire on another connection.
         if self.unanswered {
             for pause in rules::SWEEPS {
                 tokio::time::sleep(pause).await;
-                self.released = self.attempt(backend, backend.patience).await.is_ok();
+                self.retry(backend, retries).await;
             }
-            self.insist(backend, backend.now() + self.lifetime).await;
+            self.insist(backend, retries, backend.now() + self.lifetime).await;
         }
     }
 
-    async fn insist(&mut self, backend: &TimedBackend, until: Tick) {
+    async fn insist(&mut self, backend: &TimedBackend, retries: &Semaphore, until: Tick) {
         let mut pauses = Pauses::patient();
         while !self.released && backend.now() < until {
             tokio::time::sleep(pauses.next()).await;
-            let _ = self.attempt(backend, backend.patience).await;
+            self.retry(backend, retries).await;
         }
+    }
+
+    async fn retry(&mut self, backend: &TimedBackend, retries: &Semaphore) {
+        let _permit = retries.acquire().await;
+        self.released = self.attempt(backend, backend.patience).await.is_ok();
     }
 
     async fn attempt(

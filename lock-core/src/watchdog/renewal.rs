@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 
+use super::readiness::Readiness;
 use crate::backend::Renewal;
-use crate::backend::timed::TimedBackend;
+use crate::backend::timed::{TimedBackend, no_answer};
 use crate::error::LossReason;
 use crate::lease::{Hold, RenewalRound};
 use crate::meters::Meters;
@@ -16,10 +17,12 @@ use crate::time::rules::{self, Pauses};
 /// sent. Gives `None` if the hold ends or the round is superseded first.
 pub(super) async fn renew(
     backend: &TimedBackend,
+    readiness: &Readiness,
     hold: &Hold,
     round: &RenewalRound,
 ) -> Option<Tick> {
-    let renewals = (0..round.grants.len()).map(|index| renew_key(backend, hold, round, index));
+    let renewals =
+        (0..round.grants.len()).map(|index| renew_key(backend, readiness, hold, round, index));
     let sent: Vec<Tick> = join_all(renewals).await.into_iter().collect::<Option<_>>()?;
     let extended = sent.iter().filter(|_| round.extends);
     hold.extend(extended.map(|&sent| rules::valid_until(sent, round.ttl)), backend.now());
@@ -28,20 +31,34 @@ pub(super) async fn renew(
 
 async fn renew_key(
     backend: &TimedBackend,
+    readiness: &Readiness,
     hold: &Hold,
     round: &RenewalRound,
     index: usize,
 ) -> Option<Tick> {
-    let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl);
-    let mut pauses = None;
+    let (mut pauses, mut overdue) = (None, None);
     loop {
         let sent = backend.now();
         if hold.loss(sent).is_some() || hold.has_superseded(round) {
             return None;
         }
+        let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl);
         claim.patience =
             rules::renewal_patience(hold.options.ttl.get(), hold.remaining(sent), backend.patience);
-        match backend.renew(&claim).await {
+        let patience = claim.patience;
+        let mut attempt = Box::pin(async move { (sent, backend.untimed.renew(&claim).await) });
+        // An attempt that outlasts its patience runs on beside the next. At a distance it may only
+        // have needed a second round trip, and a short lease has no time to begin again.
+        let (sent, answer) = tokio::select! {
+            biased;
+            Some((sent, answer @ Ok(_))) = OptionFuture::from(overdue.take()) => (sent, answer),
+            ended = &mut attempt => ended,
+            () = tokio::time::sleep(patience) => {
+                overdue = Some(attempt);
+                (sent, Err(no_answer(patience)))
+            }
+        };
+        match answer {
             Ok(Renewal::Renewed) => return Some(sent),
             Ok(Renewal::NotHeld) => hold.lose(LossReason::Gone, index),
             Ok(Renewal::Revoked) => hold.lose(LossReason::Revoked, index),
@@ -51,6 +68,8 @@ async fn renew_key(
                     tracing::warn!(lock = hold.options.name, %error, "lock renewal failed; retrying while the lease lasts");
                     Box::new(Pauses::patient())
                 });
+                hold.note_failure(error);
+                readiness.doubt();
                 let longest = rules::longest_renewal_pause(hold.remaining(backend.now()));
                 tokio::time::sleep(pauses.next().min(longest)).await;
             }

@@ -57,5 +57,5 @@ async fn meters_are_labelled_by_name_and_gauges_return_to_zero() {
 
     assert_eq!(totals.read(&recorder, GAUGES), [0.0, 0.0]);
     let counts = ["lock_busy_total", "lock_lost_total", "lock_renewal_failures_total"];
-    assert_eq!(totals.read(&recorder, counts), [2.0, 1.0, probe.count(Call::Renew) as f64 - 1.0]);
+    assert_eq!(totals.read(&recorder, counts), [2.0, 1.0, probe.count(Call::Renew) as f64]);
 }

@@ -108,3 +108,12 @@ async fn a_release_repeated_after_a_lost_reply_is_no_loss() {
     LockManager::new(probe.clone()).lock("k").run(body).await.unwrap();
     assert_eq!(probe.count(Call::Release), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_outlasts_its_patience_still_counts() {
+    let (probe, locks) = Probe::start();
+    let guard = locks.lock("k").ttl(secs(1)).acquire().await.unwrap();
+    probe.store.inject(Call::Renew, Fault::Lag(ms(320)));
+    sleep(secs(10)).await;
+    assert!(guard.is_held());
+}

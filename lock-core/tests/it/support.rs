@@ -130,3 +130,24 @@ fn threads_that_race_for_one_runtimes_value_get_the_same() {
         assert_eq!(get(2), other.join().unwrap());
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_each_block_the_store_are_spaced_and_grow() {
+    const BLOCKED: std::time::Duration = std::time::Duration::from_millis(50);
+    let (began, limits) = (tokio::time::Instant::now(), BatchLimits { size: 2, in_flight: 16 });
+    let batcher = Batcher::pipelined(
+        limits,
+        256,
+        || BLOCKED,
+        move |calls: Vec<()>| {
+            let sent = began.elapsed().as_millis();
+            async move {
+                tokio::time::sleep(BLOCKED * 10).await;
+                vec![sent; calls.len()]
+            }
+        },
+    );
+    let sent = join_all((0..40).map(|_| batcher.call(()))).await;
+    let sent: Vec<u128> = sent.into_iter().map(Result::unwrap).collect();
+    assert_eq!(sent, [vec![0; 2], vec![50; 32], vec![100; 6]].concat());
+}

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::probe::{Mishap, Probe, ms, secs, stays_pending};
 
 #[tokio::test(start_paused = true)]
-async fn a_hand_off_needs_no_round_trip_and_becomes_a_full_lease() {
+async fn a_hand_off_needs_no_round_trip_and_counts_from_the_last_request() {
     let (probe, locks) = Probe::start();
     let rival = probe.store.hold("k").await;
     let mut call = pin!(locks.lock("k").acquire());
@@ -20,9 +20,10 @@ async fn a_hand_off_needs_no_round_trip_and_becomes_a_full_lease() {
     drop(rival);
     let guard = call.now_or_never().unwrap().unwrap();
     assert_eq!(probe.count(Call::Acquire), 1);
-    assert!(guard.lease().remaining() < ms(2500), "trusted past its place");
-    sleep(ms(50)).await;
-    assert!(guard.lease().remaining() > secs(29));
+    assert_eq!(guard.lease().remaining(), ms(30_000 - 400 - 500));
+    probe.store.hang();
+    sleep(secs(29)).await;
+    assert!(guard.is_held() && probe.store.is_locked("k"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,7 +68,7 @@ async fn a_late_or_stale_notice_makes_no_second_holder() {
     for requeued_first in [false, true] {
         let (probe, locks) = Probe::start_deaf();
         let rival = probe.store.hold("k").await;
-        let mut call = pin!(locks.lock("k").acquire());
+        let mut call = pin!(locks.lock("k").ttl(secs(2)).acquire());
         stays_pending(call.as_mut(), ms(10)).await;
         drop(rival);
         let notice = probe.handoff().await;
@@ -75,7 +76,7 @@ async fn a_late_or_stale_notice_makes_no_second_holder() {
         if requeued_first {
             stays_pending(call.as_mut(), ms(10)).await;
         }
-        probe.notices.hand_off(notice);
+        probe.notices.hand_off_in_full(notice);
         stays_pending(call.as_mut(), secs(5)).await;
         drop(next);
         assert!(call.await.unwrap().fence() > notice.fence);
@@ -88,8 +89,9 @@ async fn a_waiter_that_nobody_polls_does_not_keep_the_lock() {
     let rival = probe.store.hold("k").await;
     let mut call = pin!(locks.lock("k").wait(Duration::MAX).acquire());
     stays_pending(call.as_mut(), ms(10)).await;
+    sleep(secs(2)).await;
     drop(rival);
-    sleep(secs(3)).await;
+    sleep(secs(4)).await;
     assert!(probe.store.is_idle());
     let _guard = call.await.unwrap();
     assert!(probe.store.is_locked("k"));
@@ -173,4 +175,15 @@ async fn a_last_hurried_attempt_does_not_hide_the_cause() {
     probe.store.hang();
     let error = call.await.unwrap_err();
     assert!(error.to_string().contains("lose its reply"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_off_that_is_revoked_unheard_is_given_back() {
+    let (probe, locks) = Probe::start_deaf();
+    let rival = probe.store.hold("k").await;
+    let mut call = pin!(locks.lock("k").wait(secs(5)).acquire());
+    stays_pending(call.as_mut(), ms(10)).await;
+    drop(rival);
+    assert_eq!(probe.store.manager().force_release("k").await.unwrap(), 1);
+    assert!(call.await.unwrap().is_held());
 }

@@ -1,5 +1,6 @@
 //! What all the connections of one backend have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use lock_core::backend::{Handoff, Notices, Routine, uptime};
@@ -11,7 +12,7 @@ use crate::connection::graces::Graces;
 use crate::table::LeaseTable;
 
 pub(crate) struct Database {
-    pub(crate) connector: Connector,
+    pub(crate) connector: Arc<Connector>,
     pub(crate) table: LeaseTable,
     pub(crate) create_table: bool,
     pub(crate) pool_size: usize,
@@ -31,7 +32,7 @@ impl Database {
         graces: Graces,
     ) -> Self {
         Self {
-            connector,
+            connector: Arc::new(connector),
             table,
             create_table,
             pool_size,
@@ -47,8 +48,9 @@ impl Database {
     }
 
     /// Lets a waiter start, or makes it ask if the server may not grant now.
-    pub(crate) fn hand_off(&self, handoff: Handoff) {
+    pub(crate) fn hand_off(&self, handoff: Handoff, in_full: bool) {
         match self.trusts_handoffs() {
+            true if in_full => self.notices.hand_off_in_full(handoff),
             true => self.notices.hand_off(handoff),
             false => self.notices.nudge(handoff.owner),
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod database;
 pub(crate) mod pool;
+pub(crate) mod pooled;
 pub(crate) mod session;
 pub(crate) mod verdict;
 

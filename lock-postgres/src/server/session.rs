@@ -7,13 +7,17 @@ use std::time::Duration;
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use lock_core::BackendError;
 use lock_core::backend::uptime;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::database::Database;
+use crate::connection::connector::Connector;
 use crate::error;
+
+/// Enough for a request to cancel, which needs a connection of its own, at a round trip of 200 ms.
+const INTERRUPTION: Duration = Duration::from_millis(1500);
 
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -23,6 +27,7 @@ pub(crate) struct Session {
     pub(crate) opened: Duration,
     /// A silent server would otherwise keep it waiting for ever.
     driver: AbortOnDropHandle<()>,
+    connector: Arc<Connector>,
 }
 
 /// Why a statement gave no rows.
@@ -35,7 +40,12 @@ impl Session {
     pub(crate) async fn open(database: &Database) -> Result<Self, Error> {
         let opened = uptime();
         let (client, driver) = database.connector.connect(|_| {}).await?;
-        Ok(Self { client, opened, driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        Ok(Self {
+            client,
+            opened,
+            driver: AbortOnDropHandle::new(tokio::spawn(driver)),
+            connector: Arc::clone(&database.connector),
+        })
     }
 
     /// Runs one statement as a transaction of its own, unnamed so that it passes through a pooler.
@@ -52,6 +62,28 @@ impl Session {
                 Err(_) => return Err(StatementFailure::Silence),
             }
         }
+    }
+
+    /// Ends a statement that got no answer, and says whether the session can be used again. Closing
+    /// the socket would not end one that waits for a standby, and its process would stay.
+    pub(crate) async fn interrupt(&self) -> bool {
+        let answers = self.client.check_connection();
+        let cancel = async {
+            let _ = self.connector.cancel(&self.client).await;
+            std::future::pending().await
+        };
+        let either = async {
+            tokio::select! {
+                biased;
+                answer = answers => answer.is_ok(),
+                never = cancel => never,
+            }
+        };
+        timeout(INTERRUPTION, either).await.unwrap_or(false)
+    }
+
+    pub(crate) fn is_usable(&self, database: &Database) -> bool {
+        self.opened >= database.health.lock().monitor.connected_since() && !self.client.is_closed()
     }
 
     /// Makes sure that the server has the table.
@@ -83,8 +115,7 @@ impl Manager for Opener {
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
-        let replaced = session.opened < self.0.health.lock().monitor.connected_since();
-        if replaced || session.client.is_closed() {
+        if !session.is_usable(&self.0) {
             return Err(RecycleError::message("closed, or leads to a server that was replaced"));
         }
         Ok(())

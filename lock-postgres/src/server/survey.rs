@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lock_core::backend::monitor::{LocalClocks, Reading, Server, Step, StoreTime};
 use lock_core::backend::{Doubt, uptime};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Error, Row};
@@ -118,9 +118,14 @@ pub(crate) async fn probe(database: Arc<Database>) -> bool {
     let (asked, deadline) = (uptime(), Instant::now() + PROBE_PATIENCE);
     match timeout_at(deadline, Session::open(&database)).await {
         Ok(Ok(session)) => {
-            let answered = survey(&database, &session, deadline).await.is_ok();
-            let _ = timeout_at(deadline, session.close()).await;
-            answered
+            let finding = survey(&database, &session, deadline).await;
+            let is_silent = matches!(finding, Err(StatementFailure::Silence));
+            tokio::spawn(async move {
+                if !is_silent || session.interrupt().await {
+                    let _ = timeout(PROBE_PATIENCE, session.close()).await;
+                }
+            });
+            finding.is_ok()
         }
         // A server that is full, or whose password has changed, is no sign of a failover.
         Ok(Err(error)) if crate::error::turns_away(&error) => {

@@ -88,6 +88,14 @@ impl Verifier {
         Ok(answer)
     }
 
+    /// Makes sure that this runtime has a connection that answers. An idle one may have gone stale.
+    pub(crate) async fn glance(&self) -> Result<(), BackendError> {
+        match self.connections.query("SELECT", &[], PATROL_PATIENCE).await {
+            Ok(_) => Ok(()),
+            Err(_) => self.surveys.call(()).await?,
+        }
+    }
+
     pub(crate) async fn patrol(&self) {
         let database = &self.connections.database;
         database.probes.keep_up(|| self.probe());

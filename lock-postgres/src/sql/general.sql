@@ -1,4 +1,5 @@
--- Compare-and-swap on rows of either form. `keys` is sorted, so batches lock rows in one order.
+-- Compare-and-swap on rows of either form, by which version 0.1.0 applies the admission rule. Later
+-- versions only load. `keys` is sorted, so batches lock rows in one order.
 
 -- Gives one row for each key. The client numbers its grants upwards from `last_number`.
 CREATE OR REPLACE FUNCTION {_load}(keys bytea[])

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lock_core::BackendError;
-use lock_core::backend::{BatchLimits, Batcher, OwnerToken, round_up};
+use lock_core::backend::{BatchLimits, Batcher, OwnerToken, Priority, round_up};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
 
 use crate::server::pool::{Connections, USUAL_PATIENCE};
 use crate::server::session::Parameter;
 
-/// One batch can run while another waits for the disk.
-const LIMITS: BatchLimits = BatchLimits { size: 128, in_flight: 2 };
+/// One batch can run while another waits for the disk. They are large because each takes a
+/// connection for a round trip.
+const LIMITS: BatchLimits = BatchLimits { size: 4096, in_flight: 2 };
 
 /// Leaves room to add the time of day.
 const LONGEST_MICROS: u64 = 1 << 62;
@@ -30,6 +31,11 @@ pub(crate) trait Batched: Send + Sync + Sized + 'static {
 
     fn patience(&self) -> Duration;
 
+    /// Whether the caller still wants it, as it is about to leave.
+    fn may_send(&self) -> bool {
+        true
+    }
+
     /// `$2` and onwards.
     fn arguments<'a>(calls: &[&'a Self]) -> Vec<Argument<'a>>;
 
@@ -46,7 +52,7 @@ impl<Call: Batched> Batches<Call> {
             let shared = Arc::clone(&shared);
             async move {
                 match send(&shared.0, &shared.1, &calls).await {
-                    Ok(answers) => answers.map(Ok).collect(),
+                    Ok(answers) => answers,
                     Err(error) => vec![Err(error); calls.len()],
                 }
             }
@@ -54,7 +60,15 @@ impl<Call: Batched> Batches<Call> {
     }
 
     pub(crate) async fn call(&self, call: Call) -> Result<Call::Answer, BackendError> {
-        self.0.call(call).await?
+        self.call_as(Priority::Holder, call).await
+    }
+
+    pub(crate) async fn call_as(
+        &self,
+        priority: Priority,
+        call: Call,
+    ) -> Result<Call::Answer, BackendError> {
+        self.0.call_as(priority, call).await?
     }
 }
 
@@ -62,9 +76,11 @@ async fn send<Call: Batched>(
     connections: &Connections,
     sql: &str,
     calls: &[Call],
-) -> Result<impl Iterator<Item = Call::Answer>, BackendError> {
+) -> Result<Vec<Result<Call::Answer, BackendError>>, BackendError> {
+    let patience = calls.iter().map(Call::patience).min().unwrap_or(USUAL_PATIENCE);
+    let session = connections.connection_within(patience).await?;
     // Every batch locks its rows in key order, so no two can deadlock.
-    let mut order: Vec<usize> = (0..calls.len()).collect();
+    let mut order: Vec<usize> = (0..calls.len()).filter(|&index| calls[index].may_send()).collect();
     order.sort_by_key(|&index| calls[index].key());
     let sorted: Vec<&Call> = order.iter().map(|&index| &calls[index]).collect();
 
@@ -72,14 +88,13 @@ async fn send<Call: Batched>(
     arguments.extend(Call::arguments(&sorted));
     let parameters: Vec<Parameter<'_>> =
         arguments.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect();
-    let patience = calls.iter().map(Call::patience).min().unwrap_or(USUAL_PATIENCE);
-    let rows = connections.query(sql, &parameters, patience).await?;
+    let rows = connections.query_on(session, sql, &parameters, patience).await?;
 
-    let answers = Call::answers(&rows, calls.len()).ok().filter(|all| all.len() == calls.len());
+    let answers = Call::answers(&rows, order.len()).ok().filter(|all| all.len() == order.len());
     let answers = answers.ok_or_else(|| BackendError::new("PostgreSQL gave a malformed answer"))?;
-    let mut placed: Vec<_> = order.into_iter().zip(answers).collect();
-    placed.sort_unstable_by_key(|(index, _)| *index);
-    Ok(placed.into_iter().map(|(_, answer)| answer))
+    let mut placed = vec![Err(BackendError::unavailable("its caller has gone")); calls.len()];
+    order.into_iter().zip(answers).for_each(|(index, answer)| placed[index] = Ok(answer));
+    Ok(placed)
 }
 
 pub(crate) fn column<'a, Call, Value: ToSql + Send + Sync + 'a>(

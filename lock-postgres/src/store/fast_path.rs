@@ -21,7 +21,18 @@ pub(crate) struct Release(pub(crate) Claim);
 impl Batched for Acquire {
     type Answer = Option<u64>;
 
-    const SQL: &'static str = "SELECT *, {marker} FROM {_acquire}($1, $2, $3, $4, $5)";
+    // An insert would wait for any transaction that is changing the key's row, so such keys are left out.
+    const SQL: &'static str = "SELECT ARRAY(SELECT f.n[i] FROM unnest(a.done) AS i) AS done, a.token, {marker}
+        FROM (
+            SELECT array_agg(n) AS n, array_agg(key) AS keys, array_agg(owner) AS owners,
+                array_agg(lease) AS leases, array_agg(body) AS bodies
+            FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS c (key, owner, lease, body, n)
+            WHERE (SELECT true FROM {table} AS h WHERE h.key = c.key) IS NULL
+        ) AS f, {_acquire}(coalesce(f.keys, ARRAY[]::bytea[]), f.owners, f.leases, f.bodies, $5) AS a";
+
+    fn may_send(&self) -> bool {
+        self.0.may_send()
+    }
 
     fn key(&self) -> &str {
         self.0.key()

@@ -76,9 +76,11 @@ impl Line {
     async fn listen(self: &Arc<Self>, connections: &Connections) -> Result<Infallible, Failure> {
         let (probe, opened) = (random_id().to_string(), uptime());
         let (line, expected) = (Arc::clone(self), probe.clone());
-        let hear = move |payload: &str| match parse(payload) {
-            Some(handoff) if line.is_replaced(opened) => line.database.notices.nudge(handoff.owner),
-            Some(handoff) => line.database.hand_off(handoff),
+        let hear = move |payload: &str| match parse_notice(payload) {
+            Some((handoff, _)) if line.is_replaced(opened) => {
+                line.database.notices.nudge(handoff.owner)
+            }
+            Some((handoff, in_full)) => line.database.hand_off(handoff, in_full),
             None => _ = line.proven.fetch_or(payload == expected, Ordering::Relaxed),
         };
         let connector = &connections.database.connector;
@@ -121,16 +123,13 @@ fn channel_name(channel: i64) -> String {
     format!("lock_{channel:x}")
 }
 
-/// The channel and payload of a hand-off, as the save function takes them.
-pub(crate) fn notice(channel: i64, Handoff { owner, ticket, fence }: Handoff) -> String {
-    format!("{}:{owner},{ticket},{fence}", channel_name(channel))
-}
-
-fn parse(payload: &str) -> Option<Handoff> {
+/// Reads `owner,ticket,token`, and then `,full` if the waiter has its whole lease.
+pub(crate) fn parse_notice(payload: &str) -> Option<(Handoff, bool)> {
     let mut fields = payload.split(',');
-    Some(Handoff {
+    let handoff = Handoff {
         owner: fields.next()?.parse().ok()?,
         ticket: fields.next()?.parse().ok()?,
         fence: fields.next()?.parse().ok()?,
-    })
+    };
+    Some((handoff, fields.next() == Some("full")))
 }

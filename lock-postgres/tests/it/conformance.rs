@@ -14,7 +14,7 @@ fn clients_of(url: String) -> Fixture {
 
 async fn pooled() -> Fixture {
     let pooler = PgBouncer::start(server().await).await.unwrap();
-    clients_of(database().await.url_via(pooler.address())).waking_waiters(false).keeping(pooler)
+    clients_of(database().await.url_via(pooler.address())).keeping(pooler)
 }
 
 mod direct {

@@ -4,12 +4,15 @@ mod conformance;
 mod connecting;
 mod contention;
 mod crashes;
+mod distance;
 #[cfg(feature = "tls")]
 mod environment;
 mod failover;
 mod grants;
+mod model;
 mod rows;
 mod setup;
+mod stalls;
 mod table;
 #[cfg(feature = "tls")]
 mod tls;

@@ -73,12 +73,10 @@ pub(crate) async fn is_busy(backend: &PostgresBackend, key: &str) -> bool {
     backend.acquire(&claim(key)).await.unwrap() == Acquisition::Busy
 }
 
-/// Joins the queue or keeps its place, and says whether a notice is promised.
-pub(crate) async fn enqueue(backend: &PostgresBackend, claim: &Claim) -> bool {
-    match backend.acquire(&claim.with_place(Some(LONG))).await.unwrap() {
-        Acquisition::Queued { notified, .. } => notified,
-        other => panic!("expected a place in the queue, got {other:?}"),
-    }
+/// Joins the queue or keeps its place.
+pub(crate) async fn enqueue(backend: &PostgresBackend, claim: &Claim) {
+    let answer = backend.acquire(&claim.with_place(Some(LONG))).await.unwrap();
+    assert!(matches!(answer, Acquisition::Queued { .. }), "{answer:?}");
 }
 
 /// Sets a parameter for the sessions that start from now on.

@@ -45,9 +45,12 @@ async fn every_connection_is_encrypted_and_the_server_is_verified() {
 
     grant(&from_url, &claim("k")).await;
     let waiter = claim("k");
-    eventually("it listens", async || enqueue(&from_config, &waiter).await).await;
-    assert_eq!(from_url.inspect("k").await.unwrap().waiters.len(), 1);
     let client = secure.database().connection().await.unwrap();
+    eventually("it listens", async || {
+        crate::wake_ups::is_listening(&from_config, &waiter, &client).await
+    })
+    .await;
+    assert_eq!(from_url.inspect("k").await.unwrap().waiters.len(), 1);
     let encrypted = "pid IN (SELECT pid FROM pg_stat_ssl WHERE ssl)";
     assert!(sessions(&client, encrypted).await >= 3);
     assert_eq!(sessions(&client, &format!("state = 'idle' AND NOT {encrypted}")).await, 0);

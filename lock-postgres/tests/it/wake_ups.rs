@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lock_core::backend::Claim;
 use lock_core::{LockBackend, LockManager};
 use lock_postgres::PostgresBackend;
 use lock_testkit::{PgBouncer, Proxy};
@@ -9,16 +10,29 @@ use tokio_postgres::Client;
 
 use crate::setup::*;
 
+/// Keeps a place, and says whether other processes would notify it.
+pub(crate) async fn is_listening(
+    backend: &PostgresBackend,
+    waiter: &Claim,
+    client: &Client,
+) -> bool {
+    enqueue(backend, waiter).await;
+    count(client, r#"lock_leases WHERE encode(body, 'escape') ~ '"listening": *true'"#).await > 0
+}
+
 /// Makes the backend listen on this runtime.
-async fn until_listening(backend: &PostgresBackend) {
+async fn until_listening(backend: &PostgresBackend, client: &Client) {
     let [holder, waiter] = ["warm-up"; 2].map(claim);
     grant(backend, &holder).await;
-    eventually("it listens", async || enqueue(backend, &waiter).await).await;
+    eventually("it listens", async || is_listening(backend, &waiter, client).await).await;
     backend.release(&waiter).await.unwrap();
     backend.release(&holder).await.unwrap();
 }
 
-/// Whether a waiter entered on a hand-off. One that asks for itself is granted its whole `ttl`.
+const WAIT: Duration = Duration::from_millis(500);
+const MARGIN: Duration = Duration::from_millis(700);
+
+/// Whether a waiter entered on a hand-off. One that asks for itself has a lease that has only just begun.
 /// Its timer can beat the notice, so one try in thirty is enough.
 async fn enters_without_asking(holder: &PostgresBackend, waiter: &PostgresBackend) -> bool {
     let locks = LockManager::new(waiter.clone());
@@ -29,8 +43,9 @@ async fn enters_without_asking(holder: &PostgresBackend, waiter: &PostgresBacken
         let left = tokio::spawn(left);
         eventually("it queues", async || !holder.inspect("k").await.unwrap().waiters.is_empty())
             .await;
+        tokio::time::sleep(WAIT).await;
         holder.release(&held).await.unwrap();
-        if left.await.unwrap().unwrap() < LONG / 10 {
+        if left.await.unwrap().unwrap() < LONG - MARGIN - WAIT {
             return true;
         }
     }
@@ -48,22 +63,22 @@ async fn listener(client: &Client) -> i32 {
 async fn a_notification_hands_the_lock_over_even_after_the_listener_was_cut() {
     let (database, holder, client) = fresh().await;
     let waiter = connect(database.url()).await;
-    until_listening(&waiter).await;
+    until_listening(&waiter, &client).await;
     let pid = listener(&client).await;
     assert!(enters_without_asking(&holder, &waiter).await);
 
     client.execute("SELECT pg_terminate_backend($1)", &[&pid]).await.unwrap();
     eventually("it ends", async || sessions(&client, &format!("pid = {pid}")).await == 0).await;
-    until_listening(&waiter).await;
+    until_listening(&waiter, &client).await;
     assert!(enters_without_asking(&holder, &waiter).await);
 }
 
 #[tokio::test]
 async fn a_listening_waiter_does_not_poll() {
-    let (database, holder, _) = fresh().await;
+    let (database, holder, client) = fresh().await;
     let proxy = Proxy::start(server().await.address()).unwrap();
     let waiter = connect(database.url_via(proxy.address())).await;
-    until_listening(&waiter).await;
+    until_listening(&waiter, &client).await;
     grant(&holder, &claim("k")).await;
     let before = proxy.stats().requests_forwarded;
     let error = LockManager::new(waiter).lock("k").wait(Duration::from_secs(3)).acquire().await;
@@ -73,14 +88,14 @@ async fn a_listening_waiter_does_not_poll() {
 }
 
 #[tokio::test]
-async fn through_pgbouncer_no_notice_is_promised_and_waiters_are_still_handed_the_lock() {
+async fn through_pgbouncer_nobody_listens_and_waiters_are_still_handed_the_lock() {
     let (database, _, client) = fresh().await;
     let pooler = PgBouncer::start(server().await).await.unwrap();
     let backend = connect(database.url_via(pooler.address())).await;
     grant(&backend, &claim("taken")).await;
     let waiter = claim("taken");
     for _ in 0..50 {
-        assert!(!enqueue(&backend, &waiter).await);
+        assert!(!is_listening(&backend, &waiter, &client).await);
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     assert!(enters_without_asking(&backend, &backend).await);

@@ -1,51 +1,65 @@
 //! One multiplexed connection that is opened on demand and replaced when it fails or falls silent.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use lock_core::BackendError;
 use lock_core::backend::uptime;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, FromRedisValue, Pipeline, Value};
+use redis::{Client, FromRedisValue, Pipeline, Value};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use crate::failure::Failure;
+use super::session::{Finding, Session};
+use crate::failure::{Failure, Remedy};
+
+/// How long a handshake may take. It outlasts the call that began it, whose successor can use it.
+const LONGEST_HANDSHAKE: Duration = Duration::from_secs(5);
+
+/// After this long a handshake may have been lost, and another is begun beside it.
+const SECOND_HANDSHAKE_AFTER: Duration = Duration::from_millis(600);
+
+/// A short lease's renewal is repeated sooner than this, but its late answer is still of use.
+const LEAST_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long a silent socket is kept in reserve, for a server that stalls and admits no new one.
+const RESERVE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Connection {
     client: Client,
     /// `host:port` or a path, never credentials.
     pub(crate) server: String,
+    slot: Arc<Slot>,
+}
+
+#[derive(Default)]
+struct Slot {
     current: Mutex<Option<Arc<Session>>>,
-    opening: tokio::sync::Mutex<()>,
+    /// When the latest handshake began, while it lasts.
+    opening: Mutex<Option<Duration>>,
+    /// Changes when a handshake ends or a silent socket answers. It holds any failure.
+    news: watch::Sender<Option<Failure>>,
 }
 
-/// One socket, which leads to one server for as long as it lasts.
-pub(super) struct Session {
-    connection: MultiplexedConnection,
-    /// The uptime before it began to connect.
-    pub(super) opened: Duration,
-    retired: AtomicBool,
-    /// What the last survey on this socket found.
-    pub(super) finding: Mutex<Finding>,
-}
-
-#[derive(Clone)]
-pub(super) enum Finding {
-    NotYet,
-    Primary,
-    /// A primary whose marker could not be read or written.
-    Unmarked(Failure),
-    Replica(Failure),
+impl Slot {
+    /// A socket that is known to work is not displaced.
+    fn offer(&self, session: Arc<Session>) {
+        let mut current = self.current.lock();
+        let works =
+            |it: &Arc<Session>| !it.is_retired() && !matches!(*it.finding.lock(), Finding::NotYet);
+        if !current.as_ref().is_some_and(works) {
+            *current = Some(session);
+        }
+        drop(current);
+        self.news.send_replace(None);
+    }
 }
 
 impl Connection {
     pub(crate) fn new(client: Client) -> Self {
-        Self {
-            server: client.get_connection_info().addr().to_string(),
-            client,
-            current: Mutex::default(),
-            opening: tokio::sync::Mutex::default(),
-        }
+        let server = client.get_connection_info().addr().to_string();
+        Self { server, client, slot: Arc::default() }
     }
 
     pub(super) fn client(&self) -> &Client {
@@ -54,11 +68,11 @@ impl Connection {
 
     /// Stops using a socket from before `time`.
     pub(super) fn retire_before(&self, time: Duration) {
-        self.current.lock().take_if(|session| session.opened < time);
+        self.slot.current.lock().take_if(|session| session.opened < time);
     }
 
-    /// Runs `talk` on the connection, within `patience` in all. A socket on which it fails or
-    /// times out is not used again: a timeout alone would keep a half-open one for ever.
+    /// Runs `talk` on the connection, within `patience` in all. A socket on which it fails is not
+    /// used again. Nor is one that has fallen silent, until it answers: it may be half open.
     pub(super) async fn converse<T, Talk>(
         &self,
         patience: Duration,
@@ -67,15 +81,36 @@ impl Connection {
     where
         Talk: Future<Output = Result<T, Failure>>,
     {
-        let mut used = None;
-        let conversation = async { talk(Arc::clone(used.insert(self.session().await?))).await };
-        let result = tokio::time::timeout(patience, conversation).await.unwrap_or_else(|_| {
-            Err(Failure::unconfirmed(&self.server, format_args!("no answer within {patience:.1?}")))
+        let used = OnceLock::new();
+        let mut conversation = pin!(async {
+            let session = self.session().await?;
+            talk(Arc::clone(used.get_or_init(|| session))).await
         });
-        if let (Err(_), Some(session)) = (&result, used) {
-            session.retire();
+        let mut result = timeout(patience, &mut conversation).await;
+        if result.is_err() {
+            used.get()
+                .filter(|it| it.silent_for() >= patience / 2)
+                .inspect(|it| self.set_aside(it));
+            result = timeout(LEAST_PATIENCE.saturating_sub(patience), conversation).await;
         }
+        let Ok(result) = result else {
+            let failure =
+                Failure::unconfirmed(&self.server, format_args!("no answer within {patience:.1?}"));
+            return Err(if used.get().is_some() { failure } else { failure.without_effect() });
+        };
+        used.get().filter(|_| result.is_err()).inspect(|session| session.retire());
         result
+    }
+
+    fn set_aside(&self, silent: &Arc<Session>) {
+        let current = self.slot.current.lock().take_if(|current| Arc::ptr_eq(current, silent));
+        let (Some(session), slot) = (current, Arc::downgrade(&self.slot)) else { return };
+        tokio::spawn(async move {
+            let answer = timeout(RESERVE, session.send(redis::pipe().ping())).await;
+            if let (Ok(Ok(_)), Some(slot)) = (answer, slot.upgrade()) {
+                slot.offer(session);
+            }
+        });
     }
 
     /// Like [`converse`](Self::converse), for talk that is safe to repeat. A socket that is already
@@ -103,9 +138,7 @@ impl Connection {
         session: &Session,
         commands: &Pipeline,
     ) -> Result<Vec<Value>, Failure> {
-        let replies =
-            session.connection.clone().send_packed_commands(commands, 0, commands.len()).await;
-        replies.map_err(|error| Failure::unconfirmed(&self.server, error))
+        session.send(commands).await.map_err(|error| Failure::unconfirmed(&self.server, error))
     }
 
     /// Sends commands that are safe to repeat.
@@ -127,8 +160,8 @@ impl Connection {
     }
 
     fn open_session(&self) -> Option<Arc<Session>> {
-        let mut current = self.current.lock();
-        current.take_if(|session| session.retired.load(Ordering::Relaxed));
+        let mut current = self.slot.current.lock();
+        current.take_if(|session| session.is_retired());
         current.clone()
     }
 
@@ -136,33 +169,49 @@ impl Connection {
         if let Some(session) = self.open_session() {
             return Ok(session);
         }
-        // Boxed, since a handshake's future is large and every batch would carry it.
+        // Boxed, since every batch would otherwise carry it.
         Box::pin(self.open()).await
     }
 
     async fn open(&self) -> Result<Arc<Session>, Failure> {
-        let _one_at_a_time = self.opening.lock().await;
-        if let Some(session) = self.open_session() {
-            return Ok(session);
+        let (mut news, mut failure) = (self.slot.news.subscribe(), None);
+        loop {
+            if let Some(session) = self.open_session() {
+                return Ok(session);
+            }
+            failure.map_or(Ok(()), Err)?;
+            self.begin_handshake_if_due();
+            let changed = timeout(SECOND_HANDSHAKE_AFTER / 4, news.changed()).await.is_ok();
+            failure = changed.then(|| news.borrow().clone()).flatten();
         }
-        let opened = uptime();
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connection = self.client.get_multiplexed_async_connection_with_config(&config).await;
-        let session = Arc::new(Session {
-            connection: connection
-                .map_err(|error| Failure::from_connecting(&self.server, &error))?,
-            opened,
-            retired: AtomicBool::new(false),
-            finding: Mutex::new(Finding::NotYet),
-        });
-        *self.current.lock() = Some(Arc::clone(&session));
-        Ok(session)
     }
-}
 
-impl Session {
-    pub(super) fn retire(&self) {
-        self.retired.store(true, Ordering::Relaxed);
+    fn begin_handshake_if_due(&self) {
+        let (mut opening, now) = (self.slot.opening.lock(), uptime());
+        if opening.is_some_and(|began| now < began + SECOND_HANDSHAKE_AFTER) {
+            return;
+        }
+        *opening = Some(now);
+        drop(opening);
+        let (client, server, slot) =
+            (self.client.clone(), self.server.clone(), Arc::clone(&self.slot));
+        tokio::spawn(async move {
+            let failure = match timeout(LONGEST_HANDSHAKE, Session::open(&client)).await {
+                Ok(Ok(session)) => {
+                    slot.offer(Arc::new(session));
+                    None
+                }
+                Ok(Err(error)) => Some(Failure::from_connecting(&server, &error)),
+                Err(_) => {
+                    let why = format!("cannot connect to Redis at {server}: no answer");
+                    Some(Failure::new(Remedy::FindPrimary, BackendError::unavailable(why)))
+                }
+            };
+            // A later handshake may yet do better, unless this one was refused.
+            let is_latest = slot.opening.lock().take_if(|began| *began == now).is_some();
+            if is_latest || failure.as_ref().is_some_and(|it| !it.error.is_transient()) {
+                slot.news.send_replace(failure);
+            }
+        });
     }
 }

@@ -1,13 +1,14 @@
 //! One runtime's link to one server: sends a batch, gathers the evidence, and applies the verdict.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use lock_core::BackendError;
 use lock_core::backend::uptime;
 use redis::{Pipeline, Value};
 
-use super::connection::{Finding, Session};
+use super::session::{Finding, Session};
 use super::survey::{Purpose, Surveyor, replaced};
 use super::verdict::{Evidence, Verdict, verdict};
 use super::wakeups::Wakeups;
@@ -25,6 +26,8 @@ const PATROL_WAIT: Duration = Duration::from_millis(250);
 pub(super) struct Link {
     pub(super) surveyor: Surveyor,
     wakeups: Wakeups,
+    /// For how many microseconds the last WAIT blocked the connection.
+    blocked: AtomicU64,
 }
 
 /// What to send after a batch's scripts, in the same round trip.
@@ -45,7 +48,12 @@ struct Learnt {
 impl Link {
     pub(super) fn new(surveyor: Surveyor) -> Self {
         let wakeups = Wakeups::new(Arc::clone(&surveyor.context), Arc::clone(&surveyor.health));
-        Self { surveyor, wakeups }
+        Self { surveyor, wakeups, blocked: AtomicU64::new(0) }
+    }
+
+    /// How long a batch keeps the server from reading the next one.
+    pub(super) fn occupancy(&self) -> Duration {
+        Duration::from_micros(self.blocked.load(Ordering::Relaxed))
     }
 
     pub(super) async fn send(&self, ops: Vec<Op>) -> Vec<Outcome> {
@@ -139,6 +147,11 @@ impl Link {
                 outcomes[index] = Err(refusal.clone());
             }
         }
+        let given_up =
+            |(_, op): &mut Member<'_>| op.action == Action::Acquire && !op.claim.may_send();
+        for (index, _) in pending.extract_if(.., given_up) {
+            outcomes[index] = Err(BackendError::unavailable("its caller has gone").into());
+        }
         let needed_by_all = |evidence: &Evidence<'_>, pending: &[Member<'_>]| {
             let leases = pending.iter().filter(|(_, op)| op.action.needs_replicas());
             leases.map(|(_, op)| evidence.quorum.needed_by(op.action)).max()
@@ -148,6 +161,9 @@ impl Link {
             let health = health.lock();
             (health.aim(needed, sent), health.survey_is_due(sent))
         });
+        if needed.is_some() && aim == 0 {
+            self.blocked.store(0, Ordering::Relaxed);
+        }
         let marker = pending.iter().any(|(_, op)| op.action == Action::Acquire);
         let extras = Extras { marker, wait: (aim, wait) };
 
@@ -246,17 +262,23 @@ impl Link {
         let invocations: Vec<&[Member<'_>]> = packer.divide(members).collect();
         let asking = |members: &[Member<'_>]| members[0].1.delivery == Delivery::Asking;
         let mut commands = Pipeline::with_capacity(invocations.len() + 3);
+        let mut renews = false;
         for &members in &invocations {
             if asking(members) {
                 commands.cmd("ASKING");
             }
+            // A short lease has no time for a round trip that only finds the script missing.
+            let introduces =
+                members[0].1.action.is_renewal() && !std::mem::replace(&mut renews, true);
+            let with_source = with_source || introduces;
             commands.add_command(packer.pack(members, with_source));
         }
         if marker {
             self.surveyor.ask_for_marker(&mut commands);
         }
         if replicas > 0 {
-            commands.cmd("WAIT").arg(replicas).arg((wait.as_millis() as u64).max(1));
+            commands.cmd("TIME").cmd("WAIT").arg(replicas).arg((wait.as_millis() as u64).max(1));
+            commands.cmd("TIME");
         }
         if commands.is_empty() {
             return Ok(Learnt::default());
@@ -275,8 +297,17 @@ impl Link {
         // The scripts ran, whatever kind of error WAIT gave.
         let unconfirmed =
             |failure: Failure| Failure::new(Remedy::FindPrimary, failure.error.with_effect());
-        let confirmed =
-            if replicas > 0 { connection.read(next()).map_err(unconfirmed)? } else { 0 };
+        if replicas == 0 {
+            return Ok(Learnt { news, confirmed: 0 });
+        }
+        let micros = |time| {
+            connection.read(time).map_or(0, |(whole, part): (u64, u64)| whole * 1_000_000 + part)
+        };
+        let (before, confirmed, after) = (micros(next()), next(), micros(next()));
+        let confirmed = connection.read(confirmed).map_err(unconfirmed)?;
+        // A replica that missed this WAIT is not waited for again.
+        let blocked = if confirmed >= replicas { after.saturating_sub(before) } else { 0 };
+        self.blocked.store(blocked.min(wait.as_micros() as u64), Ordering::Relaxed);
         Ok(Learnt { news, confirmed })
     }
 }

@@ -6,6 +6,7 @@ mod exchange;
 mod health;
 mod info;
 mod membership;
+mod session;
 mod survey;
 mod verdict;
 mod wakeups;
@@ -16,25 +17,28 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_core::backend::monitor::Closed;
-use lock_core::backend::{BatchLimits, Batcher, PerRuntime, uptime};
+use lock_core::backend::{BatchLimits, Batcher, PerRuntime, Priority, uptime};
 use parking_lot::Mutex;
 use redis::{Client, Cmd, FromRedisValue};
 
 pub(crate) use self::connection::Connection;
-use self::connection::{Finding, Session};
 pub(crate) use self::context::Context;
 use self::exchange::Link;
 use self::health::Health;
+use self::session::{Finding, Session};
 use self::survey::{Purpose, Surveyor};
 use crate::failure::{Failure, Remedy};
 use crate::safety::Arbiter;
-use crate::script::op::{Op, Outcome};
+use crate::script::op::{Action, Op, Outcome};
 
-/// With two batches under way, Redis runs one while the client handles the other.
+/// On loopback, two batches are enough: Redis runs one while the client handles the other.
 const LIMITS: BatchLimits = BatchLimits { size: 128, in_flight: 2 };
 
 /// After a restart or a failover every lease is renewed at once, and within the grace.
 const RENEWAL_LIMITS: BatchLimits = BatchLimits { in_flight: 16, ..LIMITS };
+
+/// At a distance. With more, a release would wait long behind calls that have already left.
+const MOST_IN_FLIGHT: usize = 256;
 
 /// How long a server has to answer anything but a lock call, which brings its own patience.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
@@ -101,9 +105,10 @@ impl Node {
     }
 
     pub(crate) fn send(&self, op: Op) -> impl Future<Output = Outcome> + use<> {
-        let call = |lane: &Arc<Lane>| match op.action.is_renewal() {
-            true => lane.renewals.call(op),
-            false => lane.calls.call(op),
+        let call = |lane: &Arc<Lane>| match op.action {
+            Action::Acquire => lane.calls.call_as(Priority::of(&op.claim), op),
+            action if action.is_renewal() => lane.renewals.call_as(Priority::Holder, op),
+            _ => lane.calls.call_as(Priority::Holder, op),
         };
         let outcome = self.lanes.with(|| self.open_lane(), call);
         async { outcome.await? }
@@ -217,7 +222,9 @@ impl Node {
 
     fn batcher(&self, link: &Arc<Link>, limits: BatchLimits) -> Batcher<Op, Outcome> {
         let (link, failures) = (Arc::clone(link), Arc::clone(&self.failures));
-        Batcher::spawn(limits, move |ops| {
+        let own = Arc::clone(&link);
+        let occupancy = move || own.occupancy();
+        Batcher::pipelined(limits, MOST_IN_FLIGHT, occupancy, move |ops| {
             let (link, failures) = (Arc::clone(&link), Arc::clone(&failures));
             async move {
                 let outcomes = link.send(ops).await;

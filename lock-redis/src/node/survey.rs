@@ -10,11 +10,12 @@ use lock_core::backend::{Doubt, uptime};
 use parking_lot::Mutex;
 use redis::{Cmd, Pipeline, Value};
 
-use super::connection::{Connection, Finding, Session};
+use super::connection::Connection;
 use super::context::Context;
 use super::health::Health;
 use super::info::Info;
 use super::membership::Membership;
+use super::session::{Finding, Session};
 use crate::failure::{Failure, Remedy};
 use crate::format::layout::Slot;
 use crate::safety::Arbiter;

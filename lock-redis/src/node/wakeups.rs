@@ -92,10 +92,12 @@ async fn listen(shared: Arc<Shared>, client: Client) {
         shared.health.lock().trusts_handoff(opened, time)
     };
     let receiving = async {
+        let notices = &shared.context.notices;
         while let Some(message) = messages.next().await {
             match parse(message.get_payload_bytes()) {
-                Some(handoff) if trusts(&handoff) => shared.context.notices.hand_off(handoff),
-                Some(handoff) => shared.context.notices.nudge(handoff.owner),
+                Some((handoff, _)) if !trusts(&handoff) => notices.nudge(handoff.owner),
+                Some((handoff, true)) => notices.hand_off_in_full(handoff),
+                Some((handoff, false)) => notices.hand_off(handoff),
                 None => {}
             }
         }
@@ -117,13 +119,12 @@ async fn listen(shared: Arc<Shared>, client: Client) {
     shared.context.notices.nudge_all();
 }
 
-/// A message is the owner's 32 digits, the ticket's 16 and the token's 16.
-fn parse(message: &[u8]) -> Option<Handoff> {
+/// A message is the owner's 32 digits, the ticket's 16 and the token's 16, and then `+` if the
+/// waiter has its whole lease.
+fn parse(message: &[u8]) -> Option<(Handoff, bool)> {
     let (owner, numbers) = str::from_utf8(message).ok()?.split_at_checked(32)?;
     let (ticket, fence) = numbers.split_at_checked(16)?;
-    Some(Handoff {
-        owner: owner.parse().ok()?,
-        ticket: ticket.parse().ok()?,
-        fence: fence.parse().ok()?,
-    })
+    let (fence, in_full) = fence.strip_suffix('+').map_or((fence, false), |fence| (fence, true));
+    let (owner, ticket, fence) = (owner.parse().ok()?, ticket.parse().ok()?, fence.parse().ok()?);
+    Some((Handoff { owner, ticket, fence }, in_full))
 }

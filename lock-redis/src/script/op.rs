@@ -12,7 +12,7 @@ pub(crate) enum Action {
     Release,
     Revoke(Revocation),
     Renew,
-    /// A renewal that has been told that its key has several holders.
+    /// A renewal whose key may have several holders.
     RenewInGroup,
     /// Deletes a sole holder's key and serves no queue. It works while the slot migrates.
     ReleaseBare,

@@ -109,6 +109,10 @@ impl Packer<'_> {
             last += run.len();
             args.command.arg(last).arg(lease).arg(claim.place().map_or(0, millis));
             args.push(|out| record::write_description(out, claim));
+            args.command.arg(millis(claim.alive_for()));
+            args.push(|out| {
+                out.extend(claim.ticket().iter().flat_map(|it| format!("{it:016}").into_bytes()))
+            });
         }
         args.command
     }
@@ -147,7 +151,7 @@ fn write_subject(out: &mut Vec<u8>, Op { action, claim, .. }: &Op) {
 /// Whether two acquires differ only in their key and owner.
 fn are_alike(a: &Claim, b: &Claim) -> bool {
     let terms = |claim: &Claim| (claim.mode(), claim.lease(), claim.place(), claim.caller());
-    terms(a) == terms(b)
+    terms(a) == terms(b) && (a.alive_for(), a.ticket()) == (b.alive_for(), b.ticket())
 }
 
 fn millis(duration: Duration) -> u64 {

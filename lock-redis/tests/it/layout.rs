@@ -34,11 +34,11 @@ async fn format_version_1_is_written() {
     until_waiting(&rig.a, "order:7", 1).await;
     assert_eq!(rig.admin.ask::<String>("GET lock:order:7").await, "dl1:g|p2");
     let queue = r"lock:\xffqueue{69566}order:7";
-    let helpers = ["", r"\xffexpiries", r"\xffholders", r"\xffwaiters"]
+    let helpers = ["", r"\xffexpiries", r"\xffholders", r"\xffleases", r"\xffwaiters"]
         .map(|suffix| format!("{queue}{suffix}"));
     let keys = rig.admin.keys().await;
     assert_eq!(keys[0], r"lock:\xffqueued{3560}");
-    assert_eq!(keys[1..5], helpers);
+    assert_eq!(keys[1..6], helpers);
     let counter = redis::cmd("GET")
         .arg(b"lock:\xfffence{3560}")
         .query_async::<u64>(&mut rig.admin.0.clone())

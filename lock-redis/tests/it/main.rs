@@ -6,6 +6,7 @@ mod cluster;
 mod conformance;
 mod connecting;
 mod data_loss;
+mod distance;
 mod errors;
 mod layout;
 mod loss;
@@ -14,6 +15,7 @@ mod renewal;
 mod replicas;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod stalls;
 mod support;
 mod two_primaries;
 mod unchecked;

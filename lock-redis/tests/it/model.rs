@@ -115,6 +115,7 @@ impl Call {
         let claim = random.choice(&keys[key].claims).unwrap().with_ttl(UNIT * random.u32(1..=3));
         let claim = claim.with_min_hold(UNIT * random.choice([0, 0, 0, 2]).unwrap());
         let claim = claim.with_place((random.u8(..5) > 0).then(|| UNIT * random.u32(1..=3)));
+        let claim = claim.with_alive_for(UNIT * random.u32(..2));
         Self { verb, key, claim }
     }
 
@@ -244,6 +245,7 @@ async fn the_lua_agrees_with_the_admission_rule() {
         let messages =
             listener.on_message().map(|message| message.get_payload::<String>().unwrap());
         let published = messages.take_while(|message| std::future::ready(message != "end"));
+        let published = published.filter(|message| std::future::ready(!message.is_empty()));
         assert_eq!(
             published.map(|message| message[..32].to_owned()).collect::<Vec<_>>().await,
             handed

@@ -96,7 +96,7 @@ impl Admin {
     }
 
     pub(crate) async fn script_calls(&self) -> u64 {
-        self.figure("cmdstat_evalsha:calls=").await
+        self.figure("cmdstat_evalsha:calls=").await + self.figure("cmdstat_eval:calls=").await
     }
 }
 

@@ -75,8 +75,15 @@ async fn a_live_waiter_passes_twenty(signal: Signal) {
     let dead = Child::spawn(&rig.server.url());
     until_waiting(&rig.b, "k", 20).await;
     dead.signal(signal);
+    // A process that is dead has no subscription. One that is frozen shows only by its silence.
+    match signal == Signal::KILL {
+        true => {
+            eventually("it is gone", async || rig.admin.figure("pubsub_channels:").await == 0).await
+        }
+        false => tokio::time::sleep(Duration::from_secs(2)).await,
+    }
     holder.release().await.unwrap();
-    rig.b.lock("k").wait(Duration::from_secs(5)).run(|_| async {}).await.unwrap();
+    rig.b.lock("k").run(|_| async {}).await.unwrap();
     assert_eq!(rig.admin.keys().await, [""; 0]);
 }
 
@@ -126,30 +133,26 @@ async fn connections_and_subscriptions_do_not_grow_with_keys_or_waiters() {
 }
 
 #[tokio::test]
-async fn a_lock_won_after_a_wait_becomes_a_full_lease() {
+async fn a_lock_that_is_handed_over_has_a_full_lease() {
     let rig = Rig::start().await;
-    // A waiter that asks again, as it does until it has subscribed, gets a full lease outright.
-    let mut inherited = None;
-    eventually("a waiter starts on what is left of its place", async || {
+    // A waiter that asks again, as it does until it has subscribed, gets its lease by asking.
+    eventually("a waiter starts on a hand-off", async || {
         let holder = rig.a.lock("k").acquire().await.unwrap();
-        let waiter = async {
-            let guard = rig.b.lock("k").acquire().await.unwrap();
-            (guard.lease().remaining() <= Duration::from_secs(3)).then_some(guard)
-        };
         let release = async {
             until_waiting(&rig.a, "k", 1).await;
+            let before = rig.admin.script_calls().await;
             holder.release().await.unwrap();
+            before
         };
-        (inherited, ()) = tokio::join!(waiter, release);
-        inherited.is_some()
+        let (guard, before) = tokio::join!(rig.b.lock("k").acquire(), release);
+        let guard = guard.unwrap();
+        assert!(guard.lease().remaining() > Duration::from_secs(200));
+        assert!(rig.admin.ask::<i64>("PTTL lock:k").await > 200_000);
+        let only_the_release = rig.admin.script_calls().await == before + 1;
+        guard.release().await.unwrap();
+        only_the_release
     })
     .await;
-    let guard = inherited.unwrap();
-    eventually("the lease is raised", async || {
-        guard.lease().remaining() > Duration::from_secs(200)
-    })
-    .await;
-    assert!(rig.admin.ask::<i64>("PTTL lock:k").await > 200_000);
 }
 
 #[tokio::test]

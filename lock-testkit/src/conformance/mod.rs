@@ -81,6 +81,7 @@ macro_rules! conformance {
             a_waiter_that_gives_up_leaves_the_queue [Queue]
             dead_waiters_cost_one_short_delay [Queue]
             a_lapsed_place_goes_to_the_back [Queue]
+            a_presented_ticket_regains_its_position [Queue]
             wait_free_returns_when_the_holder_has_finished [Queue]
             notices_are_promised_as_the_fixture_states [Queue]
             each_waiter_is_woken_in_its_turn [Queue]

@@ -79,6 +79,18 @@ pub async fn a_lapsed_place_goes_to_the_back(fixture: &Fixture) {
     grant(&backend, &awake).await;
 }
 
+pub async fn a_presented_ticket_regains_its_position(fixture: &Fixture) {
+    let backend = fixture.backend().await;
+    let [holder, stalled, behind] = [(); 3].map(|()| fixture.claim(Exclusive, LONG));
+    grant(&backend, &holder).await;
+    let ticket = enqueue(&backend, &stalled, SHORT).await;
+    enqueue(&backend, &behind, LONG).await;
+    fixture.outlast(SHORT).await;
+    assert_eq!(enqueue(&backend, &stalled.with_ticket(Some(ticket)), LONG).await, ticket);
+    backend.release(&holder).await.unwrap();
+    grant(&backend, &stalled).await;
+}
+
 pub async fn wait_free_returns_when_the_holder_has_finished(fixture: &Fixture) {
     let (a, b, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
     b.lock(&key).wait(Duration::ZERO).wait_free().await.unwrap();

@@ -83,6 +83,10 @@ impl LockBackend for Tap {
         self.backend.notices()
     }
 
+    async fn prepare_renewals(&self) -> Result<(), BackendError> {
+        self.backend.prepare_renewals().await
+    }
+
     async fn patrol(&self) {
         self.backend.patrol().await;
     }

@@ -10,7 +10,7 @@ fn cases() -> [(LockError, u16, i32); 7] {
         (LockError::backend("secret", BackendError::new("secret")), 503, 14),
         (LockError::shutting_down("secret"), 503, 14),
         (LockError::invalid("secret", "secret"), 400, 3),
-        (LockError::lost("secret", LossReason::Gone, true), 500, 13),
+        (LockError::lost("secret", LossReason::Gone, true, None), 500, 13),
         (LockError::deadlock("secret", Mode::Shared, Mode::Exclusive), 500, 13),
         (LockError::NoManager, 500, 13),
     ]

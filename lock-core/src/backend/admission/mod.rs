@@ -5,13 +5,16 @@
 
 mod roster;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::roster::{Ranked, Roster};
 use super::answer::{Acquisition, Release, Renewal};
-use super::claim::{Caller, Claim, Mode, OwnerToken};
+use super::claim::{Caller, Claim};
 use super::inspection::{HolderInfo, HolderState, LockInfo, Revocation, WaiterInfo};
+use super::mode::Mode;
 use super::notices::Handoff;
+use super::owner::OwnerToken;
 use crate::time::round_up;
 
 /// A holder or a waiter, as stored.
@@ -47,7 +50,14 @@ impl Ranked for Holder {
 }
 
 #[derive(Clone, Debug)]
-struct Waiter(Entry);
+struct Waiter(Entry, Option<Alive>);
+
+/// A waiter that has just asked, and is handed its whole lease if its turn comes in time.
+#[derive(Clone, Copy, Debug)]
+struct Alive {
+    until: u64,
+    lease: Duration,
+}
 
 impl Ranked for Waiter {
     fn owner(&self) -> OwnerToken {
@@ -73,12 +83,18 @@ pub struct Step<N> {
     next_number: N,
     /// The waiters whose turn came. Post them once the new state is safely stored.
     pub handoffs: Vec<Handoff>,
+    in_full: BTreeSet<OwnerToken>,
 }
 
 impl<N: FnMut() -> u64> Step<N> {
     /// `next_number` gives tokens and tickets, each above all that the key has seen.
     pub fn new(now: u64, next_number: N) -> Self {
-        Self { now, next_number, handoffs: Vec::new() }
+        Self { now, next_number, handoffs: Vec::new(), in_full: BTreeSet::new() }
+    }
+
+    /// Whether one of the [`handoffs`](Self::handoffs) came with the waiter's whole lease.
+    pub fn is_in_full(&self, handoff: &Handoff) -> bool {
+        self.in_full.contains(&handoff.owner)
     }
 
     fn after(&self, duration: Duration) -> u64 {
@@ -100,13 +116,14 @@ impl<N: FnMut() -> u64> Step<N> {
 
 impl KeyState {
     /// Rebuilds a state from what [`holders`](Self::holders) and [`waiters`](Self::waiters) gave.
+    /// Its waiters count as not having asked lately, and so confirm their hand-offs.
     pub fn restore(
         holders: impl IntoIterator<Item = Entry>,
         waiters: impl IntoIterator<Item = Entry>,
     ) -> Self {
         Self {
             holders: holders.into_iter().map(Holder).collect(),
-            waiters: waiters.into_iter().map(Waiter).collect(),
+            waiters: waiters.into_iter().map(|entry| Waiter(entry, None)).collect(),
         }
     }
 
@@ -122,7 +139,7 @@ impl KeyState {
 
     /// The waiters, in arrival order. Some may have expired already.
     pub fn waiters(&self) -> impl Iterator<Item = &Entry> {
-        self.waiters.iter().map(|Waiter(entry)| entry)
+        self.waiters.iter().map(|Waiter(entry, _)| entry)
     }
 
     /// Whether there is nothing left to store.
@@ -133,6 +150,7 @@ impl KeyState {
     /// Applies [`LockBackend::acquire`](super::LockBackend::acquire). The rule cannot know whether
     /// hand-offs reach the waiter, so a backend that posts them adds [`Acquisition::notified`].
     pub fn acquire(&mut self, claim: &Claim, step: &mut Step<impl FnMut() -> u64>) -> Acquisition {
+        self.restore_place(claim, step);
         self.settle(step);
         if let Some(Holder(mut holder)) = self.holders.remove(claim.owner()) {
             let answer = if holder.state == HolderState::Active {
@@ -146,7 +164,7 @@ impl KeyState {
         }
 
         let place =
-            self.waiters.remove(claim.owner()).filter(|Waiter(place)| place.expires > step.now);
+            self.waiters.remove(claim.owner()).filter(|Waiter(place, _)| place.expires > step.now);
         if place.is_none() && self.waiters.len() == 0 && self.admits(claim.mode()) {
             if claim.mode() == Mode::Observer {
                 return Acquisition::Vacant;
@@ -164,11 +182,12 @@ impl KeyState {
             (_, _, None) => Acquisition::Busy,
             (_, _, Some(lasting)) => {
                 let waiter = match place {
-                    Some(Waiter(place)) => Entry { expires: step.after(lasting), ..place },
+                    Some(Waiter(place, _)) => Entry { expires: step.after(lasting), ..place },
                     None => step.entry(claim, lasting),
                 };
                 let ticket = waiter.number;
-                self.waiters.insert(Waiter(waiter));
+                let alive = Alive { until: step.after(claim.alive_for()), lease: claim.lease() };
+                self.waiters.insert(Waiter(waiter, Some(alive)));
                 return Acquisition::Queued { ticket, notified: false };
             }
         };
@@ -248,20 +267,37 @@ impl KeyState {
         LockInfo::new(key, holders.collect(), waiters.collect())
     }
 
+    /// Puts a claim that presents its ticket back in line, unless it is there or holds the key.
+    fn restore_place(&mut self, claim: &Claim, step: &mut Step<impl FnMut() -> u64>) {
+        let (Some(number), Some(lasting)) = (claim.ticket(), claim.place()) else { return };
+        let place = self.waiters.get(claim.owner()).map(|Waiter(place, _)| place);
+        let own = [place, self.holder(claim.owner())];
+        if own.into_iter().flatten().all(|entry| entry.expires <= step.now) {
+            self.waiters.remove(claim.owner());
+            self.waiters.insert(Waiter(Entry { number, ..step.entry(claim, lasting) }, None));
+        }
+    }
+
     /// Drops what has expired, then serves the queue from its head for as long as the head fits.
     ///
-    /// A served waiter keeps its place's expiry, so dead waiters lapse together, not in turn.
+    /// A served waiter that has not asked lately keeps its place's expiry, so dead waiters lapse
+    /// together, not in turn.
     fn settle(&mut self, step: &mut Step<impl FnMut() -> u64>) {
         while self.holders.pop_first_if(|Holder(holder)| holder.expires <= step.now).is_some() {}
-        while let Some(Waiter(head)) = self.waiters.first() {
+        while let Some(Waiter(head, _)) = self.waiters.first() {
             let live = head.expires > step.now;
             if live && !self.admits(head.mode) {
                 break;
             }
-            if let Some(Waiter(head)) = self.waiters.remove(head.owner).filter(|_| live) {
+            if let Some(Waiter(mut head, alive)) = self.waiters.remove(head.owner).filter(|_| live)
+            {
                 let fence = (step.next_number)();
                 step.handoffs.push(Handoff { owner: head.owner, ticket: head.number, fence });
                 if head.mode != Mode::Observer {
+                    if let Some(alive) = alive.filter(|alive| alive.until > step.now) {
+                        head.expires = step.after(alive.lease);
+                        step.in_full.insert(head.owner);
+                    }
                     self.holders.insert(Holder(Entry { number: fence, since: step.now, ..head }));
                 }
             }

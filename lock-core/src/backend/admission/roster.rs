@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::backend::claim::OwnerToken;
+use crate::backend::owner::OwnerToken;
 
 pub(super) trait Ranked {
     fn owner(&self) -> OwnerToken;

@@ -23,9 +23,9 @@ pub use self::clock::{LocalClocks, StoreTime};
 use self::clock::{Reference, Shift, Stamp};
 use self::field::field;
 use self::marker::{Cause, Marker};
-use super::claim::OwnerToken;
 use super::error::BackendError;
 use super::notices::Doubt;
+use super::owner::OwnerToken;
 
 /// How long before a grace ends a holder must have confirmed its lease or begun to stop.
 const TIME_TO_STOP: Duration = Duration::from_millis(400);

@@ -63,7 +63,11 @@ impl Scene {
     }
 
     fn hand_off(&self, ticket: u64, now: u64) -> Option<Win> {
-        self.waiter.inherit(Handoff { owner: OwnerToken::from(1), ticket, fence: 9 }, self.at(now))
+        self.waiter.inherit(
+            Handoff { owner: OwnerToken::from(1), ticket, fence: 9 },
+            true,
+            self.at(now),
+        )
     }
 }
 
@@ -131,7 +135,7 @@ fn only_an_observer_whose_place_went_early_has_had_its_turn() {
     let first = || (queued(1, true), 0, 5, "again at 1000");
     observer().play([first(), (queued(2, true), 1000, 1005, "LeaveQueue")]);
     observer().play([first(), (queued(1, true), 1000, 1005, "again at 2000")]);
-    observer().play([first(), (queued(2, true), 4000, 4005, "again at 5000")]);
+    observer().play([first(), (queued(2, true), 6000, 6005, "again at 7000")]);
     usual().play([first(), (queued(2, true), 1000, 1005, "again at 2000")]);
 }
 
@@ -139,10 +143,12 @@ fn only_an_observer_whose_place_went_early_has_had_its_turn() {
 fn a_hand_off_is_believed_only_for_the_present_place_with_enough_time_left() {
     let first = || (queued(1, true), 0, 5, "again at 1000");
     let scene = usual().play([first()]);
-    let win = Win { fence: 9, sent: scene.at(0), arrived: scene.at(900), inherited: true };
+    let win = Win { fence: 9, sent: scene.at(0), arrived: scene.at(900) };
     assert_eq!(scene.hand_off(1, 900), Some(win));
     assert_eq!(scene.hand_off(2, 900), None);
-    assert_eq!(scene.hand_off(1, 1400), None);
+    assert_eq!(scene.hand_off(1, 2001), None);
+    let short = Handoff { owner: OwnerToken::from(1), ticket: 1, fence: 9 };
+    assert_eq!(scene.waiter.inherit(short, false, scene.at(900)), None);
 
     for ends_the_place in [
         (BUSY, 100, 105, "afresh at 205"),
@@ -160,4 +166,28 @@ fn a_hand_off_is_believed_only_for_the_present_place_with_enough_time_left() {
     for change in unsuitable {
         assert_eq!(Scene::new(change).play([first()]).hand_off(1, 900), None);
     }
+}
+
+#[test]
+fn a_place_that_a_stall_may_have_cost_is_reclaimed_and_its_hand_off_confirmed() {
+    let first = || (queued(1, true), 0, 5, "again at 1000");
+    for stall in [
+        (down("cut"), 1000, 3500, "again at 3600"),
+        (grace(2000), 1000, 1005, "again at 3005"),
+        (queued(1, true), 1000, 6000, "again at 2000"),
+    ] {
+        let scene = usual().play([first(), stall]);
+        assert_eq!(scene.waiter.ticket(scene.at(6000)), Some(1));
+        let scene = scene.play([(queued(1, true), 6000, 6005, "again at 7000")]);
+        assert_eq!(scene.hand_off(1, 6010), None);
+    }
+    let unpolled = usual().play([first()]);
+    assert_eq!(unpolled.waiter.ticket(unpolled.at(6000)), None);
+}
+
+#[test]
+fn a_waiter_that_was_too_slow_for_its_grant_does_not_keep_its_position() {
+    let late = (GRANTED, 1000, 2500, "again at 2500");
+    let scene = usual().play([(queued(1, true), 0, 5, "again at 1000"), late]);
+    assert_eq!(scene.waiter.ticket(scene.at(2500)), None);
 }

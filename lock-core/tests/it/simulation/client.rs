@@ -2,16 +2,17 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
-use lock_core::{Lease, LockError, LockManager, LockRequest, LossReason, Mode};
+use lock_core::{Lease, LockError, LockManager, LockRequest, LossReason};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::ledger::Stay;
+use super::losses::Loss;
 use super::network::{Link, Remote};
+use super::plan::{Plan, Style, millis};
 use super::store::World;
 use crate::probe::{OnDrop, ms, secs};
 
@@ -22,111 +23,14 @@ pub(super) struct Client {
     keys: &'static [&'static str],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Style {
-    Run,
-    Nested,
-    Guard,
-    Campaign,
-    WaitFree,
-}
-
-#[derive(Debug)]
-struct Plan {
-    label: String,
-    style: Style,
-    keys: Vec<&'static str>,
-    mode: Mode,
-    ttl: Duration,
-    wait: Duration,
-    work: Duration,
-    renew: bool,
-    min_hold: Duration,
-    max_hold: Duration,
-    started: AtomicBool,
-}
-
-fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
-    options[random.usize(..options.len())]
-}
-
-/// From zero to one of `longest`, so that short and long times are both common.
-fn millis(random: &mut Rng, longest: &[u64]) -> Duration {
-    let longest = pick(random, longest);
-    ms(random.u64(..=longest))
-}
-
-impl Plan {
-    fn draw(random: &mut Rng, keys: &[&'static str], queues: bool) -> Self {
-        use {Mode::*, Style::*};
-        let style = pick(
-            random,
-            &[
-                Run,
-                Run,
-                Run,
-                Run,
-                Nested,
-                Guard,
-                Guard,
-                Campaign,
-                if queues { WaitFree } else { Run },
-            ],
-        );
-        let mut keys = keys.to_vec();
-        random.shuffle(&mut keys);
-        keys.truncate(if style == Campaign { 1 } else { pick(random, &[1, 1, 1, 2, 4]) });
-        let rarely = |random: &mut Rng| random.u8(..10) == 0;
-        let permits = Permits(if rarely(random) { 3 } else { 2 });
-        let limited_wait = millis(random, &[100, 10_000]);
-        Self {
-            label: format!("{:08x}", random.u32(..)),
-            style,
-            keys,
-            mode: pick(random, &[Exclusive, Exclusive, Shared, permits]),
-            ttl: ms(pick(random, &[300, 1000, 3000, 60_000, 60_000])),
-            wait: pick(random, &[Duration::ZERO, limited_wait, Duration::MAX, Duration::MAX]),
-            work: millis(random, &[0, 50, 500, 5000]),
-            renew: !rarely(random),
-            min_hold: if rarely(random) { millis(random, &[2000]) } else { Duration::ZERO },
-            max_hold: if rarely(random) { ms(1) + millis(random, &[2000]) } else { Duration::MAX },
-            started: false.into(),
-        }
-    }
-
-    fn shape<K>(&self, request: LockRequest<K>) -> LockRequest<K> {
-        let request = match self.mode {
-            Mode::Shared => request.shared(),
-            Mode::Permits(permits) => request.permits(permits),
-            _ => request,
-        };
-        let request = request.label(&self.label).ttl(self.ttl).wait(self.wait).renew(self.renew);
-        request.min_hold(self.min_hold).max_hold(self.max_hold)
-    }
-
-    /// The outcome's name, and whether it could have come about without any fault.
-    fn judge(&self, result: &Result<(), LockError>) -> (&'static str, bool) {
-        match result {
-            Ok(()) => ("ok", true),
-            Err(LockError::Busy { .. }) => ("busy", self.wait != Duration::MAX),
-            Err(LockError::Invalid { .. }) => {
-                ("permits differ", matches!(self.mode, Mode::Permits(_)))
-            }
-            Err(LockError::Lost { reason: LossReason::MaxHold, .. }) => {
-                ("max_hold", self.max_hold <= self.work + ms(5))
-            }
-            Err(LockError::Lost { reason, .. }) => {
-                ("lost", *reason == LossReason::Expired && !self.renew && self.work > self.ttl / 2)
-            }
-            Err(_) => ("backend", false),
-        }
-    }
-}
-
 impl Client {
     pub(super) fn new(world: &Arc<World>, keys: &'static [&'static str], random: &mut Rng) -> Self {
-        let remote =
-            Remote { world: Arc::clone(world), link: Link::new(), queues: random.u8(..8) > 0 };
+        let round_trip = ms([0, 150, random.u64(..=150)][random.usize(..3)]);
+        let remote = Remote {
+            world: Arc::clone(world),
+            link: Link::new(round_trip),
+            queues: random.u8(..8) > 0,
+        };
         Self { locks: LockManager::new(remote.clone()), remote, keys }
     }
 
@@ -173,7 +77,7 @@ impl Client {
 
     async fn attempt(&self, random: &mut Rng) {
         let world = &self.remote.world;
-        let plan = Plan::draw(random, self.keys, self.remote.queues);
+        let plan = Plan::draw(random, self.keys, &self.remote);
         world.note(format!("{plan:?}"));
         let mut call = pin!(self.call(&plan));
         let interruption = millis(random, &[10, 100, 4000]);
@@ -197,21 +101,38 @@ impl Client {
         let (outcome, needs_no_fault) = plan.judge(&result);
         let excused = matches!(outcome, "lost" | "backend") && (frozen || world.storm() > 0);
         let truthful = plan.started.load(Relaxed) == matches!(outcome, "ok" | "lost" | "max_hold");
-        if !(needs_no_fault || excused) || !(truthful || plan.style == Style::WaitFree) {
+        let has_no_body =
+            plan.style == Style::WaitFree || (plan.style == Style::TryAcquire && result.is_ok());
+        if !(needs_no_fault || excused) || !(truthful || has_no_body) {
             world.ledger().violation(format!("dishonest outcome: {result:?} for {plan:?}"));
         }
         world.ledger().count(outcome);
     }
 
     async fn call(&self, plan: &Plan) -> Result<(), LockError> {
-        let request = || plan.shape(self.locks.lock_all(plan.keys.iter().copied()));
+        match plan.keys[..] {
+            [key] => self.make(plan, plan.shape(self.locks.lock(key))).await,
+            _ => self.make(plan, plan.shape(self.locks.lock_all(plan.keys.clone()))).await,
+        }
+    }
+
+    async fn make<K>(&self, plan: &Plan, request: LockRequest<K>) -> Result<(), LockError> {
+        let request = || request.clone();
         match plan.style {
             Style::Run => request().run(|lease| self.work(plan, lease)).await,
+            Style::Finish => {
+                request().run_outcome(|lease| self.work_until_lost(plan, lease)).await.map(drop)
+            }
             Style::Nested => {
                 request().run(|_| request().run(|lease| self.work(plan, lease))).await?
             }
-            Style::Guard => {
+            Style::Guard | Style::DroppedGuard => {
                 let guard = request().acquire().await?;
+                self.work_until_lost(plan, guard.lease()).await;
+                if plan.style == Style::Guard { guard.release().await } else { Ok(()) }
+            }
+            Style::TryAcquire => {
+                let Some(guard) = request().try_acquire().await? else { return Ok(()) };
                 self.work_until_lost(plan, guard.lease()).await;
                 guard.release().await
             }
@@ -255,12 +176,30 @@ impl Client {
             key,
             mode: plan.mode,
             fence: lease.fence_of(key).unwrap(),
+            min_hold: plan.min_hold,
         };
         let stays: Vec<Stay> = plan.keys.iter().map(stay).collect();
         world.note(format!("{} enters {stays:?}", plan.label));
         plan.started.store(true, Relaxed);
         stays.iter().for_each(|&stay| world.ledger().enter(stay));
-        let _leave = OnDrop(|| stays.iter().for_each(|&stay| world.ledger().leave(stay)));
+        let entered = Instant::now();
+        let _leave = OnDrop(|| {
+            stays.iter().for_each(|&stay| world.ledger().leave(stay));
+            self.judge_end(plan, entered, lease.loss());
+        });
         sleep(plan.work).await;
+    }
+
+    /// Here and not by the call's result, which says nothing of a campaign or a dropped guard.
+    fn judge_end(&self, plan: &Plan, entered: Instant, loss: Option<LossReason>) {
+        let mut ledger = self.remote.world.ledger();
+        if entered.elapsed().saturating_sub(ms(5)) > plan.limit() {
+            ledger.violation(format!("ran for {:?}: {plan:?}", entered.elapsed()));
+        }
+        let ran_out = loss == Some(LossReason::Expired) && plan.renew;
+        if ran_out || loss == Some(LossReason::Gone) {
+            let (body, round_trip) = (entered..Instant::now(), self.remote.slowest_round_trip());
+            ledger.lost(&plan.label, &Loss { body, ttl: plan.ttl, round_trip });
+        }
     }
 }

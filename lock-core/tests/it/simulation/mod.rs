@@ -4,7 +4,9 @@
 
 mod client;
 mod ledger;
+mod losses;
 mod network;
+mod plan;
 mod store;
 
 use std::collections::BTreeMap;
@@ -34,7 +36,7 @@ fn seeds() -> Range<u64> {
 
 async fn simulate(seed: u64) -> Arc<World> {
     let mut random = Rng::with_seed(seed);
-    // Calm seeds have only short delays and unreliable notices, so no call may fail by a fault.
+    // Calm seeds have only distance and unreliable notices, so no call may fail by a fault.
     let storm = [0, 0, 2, 10, 25][random.usize(..5)];
     let world = World::new(seed, storm);
     let keys = &KEYS[..random.usize(1..=KEYS.len())];
@@ -96,7 +98,18 @@ fn exclusion_token_order_and_fairness_hold_and_nothing_is_left() {
     }
     println!("seeds {:?}: {totals:#?}", seeds());
     if seeds().count() >= 100 {
-        let expected = ["ok", "busy", "lost", "backend", "cancelled", "crashes", "fair pairs"];
+        let expected = [
+            "ok",
+            "busy",
+            "lost",
+            "backend",
+            "cancelled",
+            "crashes",
+            "fair pairs",
+            "losses judged",
+            "min_hold kept",
+            "max_hold",
+        ];
         assert!(expected.iter().all(|event| totals.contains_key(event)), "{totals:?}");
     }
 }

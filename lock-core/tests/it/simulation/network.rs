@@ -14,20 +14,29 @@ use tokio::time::{Instant, sleep};
 use super::store::{World, label};
 use crate::probe::ms;
 
+/// What a prompt message may take beyond its distance, in milliseconds.
+const JITTER: u64 = 10;
+
 /// One client's connection.
 #[derive(Clone)]
 pub(super) struct Link(Arc<LinkState>);
 
 struct LinkState {
     notices: Notices,
+    one_way: Duration,
     crashed: AtomicBool,
     cut_until: Mutex<Instant>,
 }
 
 impl Link {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(round_trip: Duration) -> Self {
         let cut_until = Mutex::new(Instant::now());
-        Self(Arc::new(LinkState { notices: Notices::new(), crashed: false.into(), cut_until }))
+        Self(Arc::new(LinkState {
+            notices: Notices::new(),
+            one_way: round_trip / 2,
+            crashed: false.into(),
+            cut_until,
+        }))
     }
 
     pub(super) fn crash(&self) {
@@ -51,15 +60,18 @@ impl Link {
     }
 
     /// Delivers a notice never, once or twice, and sometimes long after its place has lapsed.
-    pub(super) fn notify(&self, world: &World, handoff: Handoff) {
+    pub(super) fn notify(&self, world: &World, handoff: Handoff, in_full: bool) {
         world.ledger().count("hand-offs");
         let mut dice = world.dice(handoff.ticket);
         for _ in 0..[0, 1, 1, 1, 2][dice.usize(..5)] {
             let longest = [3, 3, 20, 9000][dice.usize(..4)];
-            let (delay, link) = (ms(dice.u64(..longest)), self.clone());
+            let (delay, link) = (self.0.one_way + ms(dice.u64(..longest)), self.clone());
             tokio::spawn(async move {
                 sleep(delay).await;
-                link.0.notices.hand_off(handoff);
+                match in_full {
+                    true => link.0.notices.hand_off_in_full(handoff),
+                    false => link.0.notices.hand_off(handoff),
+                }
             });
         }
     }
@@ -98,6 +110,11 @@ pub(super) struct Remote {
 }
 
 impl Remote {
+    /// The longest that a request takes if it meets no fault.
+    pub(super) fn slowest_round_trip(&self) -> Duration {
+        2 * (self.link.0.one_way + ms(JITTER + 1))
+    }
+
     async fn send<T: Send + 'static>(
         &self,
         call: &'static str,
@@ -117,11 +134,13 @@ impl Remote {
         self.world.ledger().count("requests");
         if fate != Fate::Prompt {
             self.world.ledger().count("faulty requests");
+            self.world.ledger().faults.entry(label.clone()).or_default().push(Instant::now());
         }
         if fate != Fate::Prompt || !self.queues {
             self.world.ledger().disturb(label);
         }
-        let mut delay = |late| ms(dice.u64(..if late { 5000 } else { 10 }));
+        let mut delay =
+            |late| self.link.0.one_way + ms(dice.u64(..if late { 5000 } else { JITTER }));
         let there = delay(matches!(fate, Fate::RequestLate | Fate::RequestOrphaned));
         let back = delay(fate == Fate::ReplyLate);
         match fate {

@@ -94,6 +94,7 @@ impl World {
     }
 
     pub(super) fn force_release(&self, key: &str) {
+        self.ledger().forced(key);
         self.apply(key, |state, step| {
             state.holders().for_each(|holder| self.ledger().disturb(label(&holder.caller)));
             state.revoke(Revocation::Graceful, step)
@@ -123,9 +124,9 @@ impl World {
         };
         let mut step: Change = Step::new(now, &mut next_number);
         let answer = change(state, &mut step);
-        for handoff in step.handoffs {
+        for &handoff in &step.handoffs {
             self.ledger().granted(handoff.owner, handoff.fence);
-            links[&handoff.owner].notify(self, handoff);
+            links[&handoff.owner].notify(self, handoff, step.is_in_full(&handoff));
         }
         answer
     }

@@ -1,45 +1,155 @@
-//! Calls that need the admission rule. Those on one key go to one worker, which applies them together.
+//! Calls that need the admission rule. The server applies it, so no client races another for a row.
 
-mod decision;
-mod job;
-mod state;
-mod swap;
-mod worker;
+mod apply;
+mod call;
+mod hints;
+mod load;
+mod poller;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lock_core::{BackendError, LockInfo};
+use lock_core::backend::{
+    Acquisition, BatchLimits, Batcher, Claim, Priority, Release, Renewal, Revocation,
+};
+use lock_core::{BackendError, LockInfo, Mode};
 
-use self::decision::Draft;
-use self::job::Job;
-pub(crate) use self::job::Reach;
-pub(crate) use self::state::ContendedKeys;
-use self::swap::{KeyRequest, Load};
-use self::worker::Worker;
-use super::record::Record;
-use crate::server::pool::USUAL_PATIENCE;
+use self::apply::Applier;
+use self::call::{Answer, Call, Route, Verb};
+pub(crate) use self::hints::Hints;
+use self::load::Load;
+use self::poller::Poller;
+use super::listener::Listener;
+use super::record;
+use crate::server::pool::{Connections, USUAL_PATIENCE};
+
+/// Large, since each statement rewrites a key's whole row however many of its calls it carries.
+const LIMITS: BatchLimits = BatchLimits { size: 1024, in_flight: 2 };
+
+/// At a distance, a short lease cannot wait long for its turn to be sent.
+const RENEWAL_LIMITS: BatchLimits = BatchLimits { in_flight: 8, ..LIMITS };
+
+/// Between tries at a row that is pinned or reserved.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+const BUSY_ROW: &str = "another transaction keeps this key's row in the lease table busy";
+
+type Lane = Batcher<Call, Result<Answer, BackendError>>;
+
+/// One runtime's way to the rows that the fast path cannot serve.
+pub(crate) struct ContendedKeys {
+    calls: Lane,
+    /// Apart, since a statement of renewals alone removes nobody, and so passes a pinned row.
+    renewals: Lane,
+    /// Releases that must be tried again. At a pinned row they would hold up the acquires that
+    /// travel with them, and at a reserved one those would hold them up.
+    evictions: Lane,
+    poller: Arc<Poller>,
+    listener: Listener,
+    hints: Arc<Hints>,
+    client: i64,
+}
 
 impl ContendedKeys {
-    pub(crate) async fn submit<Answer: Send + Sync + 'static>(
-        self: &Arc<Self>,
-        key: &str,
-        patience: Duration,
-        reach: Reach,
-        apply: impl Fn(&mut Draft<'_>) -> Answer + Send + Sync + 'static,
-    ) -> Result<Answer, BackendError> {
-        let (job, answer) = Job::new(reach, patience, apply);
-        if let Some((key, inbox)) = self.post(key, job) {
-            tokio::spawn(Worker::new(Arc::clone(self), key, inbox).run());
+    pub(crate) fn new(connections: &Connections, hints: &Arc<Hints>, client: i64) -> Self {
+        let lane = |connections: &Connections, limits| {
+            let applier = Arc::new(Applier::new(connections, hints, client));
+            Batcher::spawn(limits, move |calls: Vec<Call>| {
+                let applier = Arc::clone(&applier);
+                async move { applier.send(&calls).await }
+            })
+        };
+        Self {
+            calls: lane(connections, LIMITS),
+            renewals: lane(&connections.for_renewals(), RENEWAL_LIMITS),
+            evictions: lane(connections, LIMITS),
+            poller: Poller::new(connections),
+            listener: Listener::spawn(connections.clone()),
+            hints: Arc::clone(hints),
+            client,
         }
-        answer
-            .await
-            .map_err(|_| BackendError::new("the runtime that carried the call has ended"))?
+    }
+
+    /// Whether `key` was lately seen to need more than the fast path.
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.hints.contended.contains(key)
+    }
+
+    /// Gives `None` if the key has no row, which only the fast path can make.
+    pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Option<Acquisition>, BackendError> {
+        let route = self.route();
+        let Some((word, number)) = self.submit(Verb::Acquire, claim, route).await? else {
+            return Ok((claim.mode() == Mode::Observer).then_some(Acquisition::Vacant));
+        };
+        let answer = call::acquisition(&word, number);
+        match answer {
+            Acquisition::Queued { ticket, .. } if !route.listening => {
+                self.listener.want();
+                self.poller.watch(claim, ticket);
+            }
+            _ => self.poller.forget(claim),
+        }
+        Ok(Some(answer))
+    }
+
+    pub(crate) async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
+        // At a distance, a short lease's next attempt has no time for the fast path.
+        self.hints.contended.set(claim.key(), true);
+        let answer = self.submit(Verb::Renew, claim, self.route()).await?;
+        Ok(answer.map_or(Renewal::NotHeld, |(word, _)| call::renewal(&word)))
+    }
+
+    pub(crate) async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        self.poller.forget(claim);
+        let answer = self.submit(Verb::Release, claim, self.route()).await?;
+        Ok(answer.map_or(Release::NotHeld, |(word, _)| call::release(&word)))
+    }
+
+    pub(crate) async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
+        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO).with_patience(USUAL_PATIENCE);
+        let answer = self.submit(Verb::Revoke(how), &claim, self.route()).await?;
+        Ok(answer.map_or(0, |(_, holders)| holders as usize))
     }
 
     pub(crate) async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
-        let load = Load(KeyRequest { key: key.into(), patience: USUAL_PATIENCE });
-        let snapshot = self.loads.call(load).await?;
-        Ok(Record::read(&snapshot.columns)?.state.inspect(key, snapshot.now))
+        let row = self.poller.loads.call(Load(key.into())).await?;
+        Ok(record::read(&row.columns)?.inspect(key, row.now))
+    }
+
+    fn route(&self) -> Route {
+        let Self { client, listener, .. } = self;
+        Route { client: *client, channel: listener.channel(), listening: listener.is_proven() }
+    }
+
+    /// Repeats the call while it has no effect. Gives `None` if the key has no row.
+    async fn submit(
+        &self,
+        verb: Verb,
+        claim: &Claim,
+        route: Route,
+    ) -> Result<Option<(Arc<str>, u64)>, BackendError> {
+        let (mut lane, priority) = match verb {
+            Verb::Acquire => (&self.calls, Priority::of(claim)),
+            Verb::Renew => (&self.renewals, Priority::Holder),
+            Verb::Release | Verb::Revoke(_) => (&self.calls, Priority::Holder),
+        };
+        let began = Instant::now();
+        loop {
+            match lane.call_as(priority, Call { verb, claim: claim.clone(), route }).await?? {
+                Answer::Applied(word, number) => return Ok(Some((word, number))),
+                Answer::NoRow => {
+                    self.hints.contended.set(claim.key(), false);
+                    return Ok(None);
+                }
+                Answer::Later if matches!(verb, Verb::Acquire | Verb::Renew) => {}
+                Answer::Later => lane = &self.evictions,
+            }
+            // In time for the manager to hear the cause.
+            if began.elapsed() > claim.patience() / 2 {
+                return Err(BackendError::unavailable(BUSY_ROW));
+            }
+            tokio::time::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
     }
 }

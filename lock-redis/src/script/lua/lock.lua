@@ -3,7 +3,8 @@
 -- KEYS  the token counter; the index of keys that have a queue; the plain key of each call.
 -- ARGV  the number of calls; how many of them, from the first, are releases; the key prefix; the
 --       caller's listener; the hash tag of each call, in six columns each; a subject for each call;
---       then, for each run of like acquires: its last call, lease ms, place ms and description.
+--       then, for each run of like acquires: its last call, lease ms, place ms and description,
+--       the ms for which it counts as alive, and the ticket that it presents or "".
 --
 -- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now"
 -- for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
@@ -59,7 +60,7 @@ local token, refusal, runs
 if releases < calls then
   token, refusal = first_token()
   local first, deferred = releases + 1, nil
-  for run = calls + 6, #ARGV, 4 do
+  for run = calls + 6, #ARGV, 6 do
     local last, lease = ARGV[run] + 0, ARGV[run + 1]
     local tail = token and lease ~= '0' and ARGV[run + 3] .. token
     for i = first, last do
@@ -82,7 +83,7 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local prefix, listener = ARGV[3], ARGV[4]
 local reply = { token and token + 0 or 0 }
 
-local plain, queue, waiters, expiries, holders -- the current call's keys
+local plain, queue, waiters, leases, expiries, holders -- the current call's keys
 local held, size -- the holders' mode ('x', 's', 'p<n>', 'foreign' or nil), and their number
 local sole -- the plain key's value, when it is one holder's record
 local grouped -- whether the holders are in `holders` and `expiries` instead
@@ -110,6 +111,7 @@ local function open(i)
   plain = KEYS[2 + i]
   queue = prefix .. '\255queue{' .. match(sub(ARGV[5], 6 * i - 5, 6 * i), '%d+') .. '}' .. sub(plain, #prefix + 1)
   waiters, expiries, holders = queue .. '\255waiters', queue .. '\255expiries', queue .. '\255holders'
+  leases = queue .. '\255leases'
   held, size, sole, grouped = nil, 0, nil, false
   local value = redis.pcall('GET', plain)
   if not value then return end
@@ -173,7 +175,9 @@ end
 local function remove_waiter(owner)
   if call('ZREM', queue, owner) == 0 then return end
   call('HDEL', waiters, owner)
-  if call('EXISTS', queue) == 0 then call('ZREM', index, plain) end
+  if call('EXISTS', queue) == 1 then return call('HDEL', leases, owner) end
+  call('ZREM', index, plain)
+  call('DEL', leases)
 end
 
 -- Callers allow a second to spare, so that a busy queue does this only once a second.
@@ -181,13 +185,34 @@ local function keep_queue(ms)
   local ttl = format('%.0f', ms)
   call('PEXPIRE', queue, ttl)
   call('PEXPIRE', waiters, ttl)
+  call('PEXPIRE', leases, ttl)
   call('ZREMRANGEBYSCORE', index, '-inf', format('%.0f', now))
   call('ZADD', index, format('%.0f', now + ms), plain)
   if call('PTTL', index) < ms then call('PEXPIRE', index, ttl) end
 end
 
+local function put_waiter(owner, ticket, record, lease, place, alive)
+  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, listener) .. record)
+  local new = call('HSET', leases, owner, format('%s %.0f', lease, math.max(place - alive, 0))) == 1
+  local left = call('PTTL', queue)
+  if left < place + 0 then
+    keep_queue(place + 1000)
+  elseif new then
+    -- In a queue that version 0.1.0 made, this key has no expiry yet.
+    call('PEXPIRE', leases, format('%.0f', left))
+  end
+end
+
 local function admits(mode)
   return not held or (held == mode and (mode == 's' or size < (tonumber(sub(mode, 2)) or 0)))
+end
+
+-- The whole lease of a waiter that has asked lately, and whose process still listens.
+local function lease_if_alive(owner, expiry, channel)
+  local lease, silence = match(call('HGET', leases, owner) or '', '^(%d+) (%d+)')
+  if not lease or expiry - silence <= now then return end
+  local listeners = redis.pcall('PUBLISH', channel, '')
+  return type(listeners) == 'number' and listeners > 0 and lease
 end
 
 -- Serves the queue from its head for as long as the head fits. Says whether it emptied the queue.
@@ -200,20 +225,30 @@ local function settle()
     if ticket and expiry + 0 > now then
       local mode = match(record, '|(%w+)|')
       if not admits(mode) then return false end
-      local fence = next_token()
-      if mode ~= 'o' then put_holder(record .. fence, expiry + 0) end
+      local fence, channel = next_token(), prefix .. 'wake:' .. theirs
+      local lease = mode ~= 'o' and lease_if_alive(owner, expiry, channel)
+      if mode ~= 'o' then put_holder(record .. fence, lease and now + lease or expiry + 0) end
       -- A user without channel rights must not fail here, after the writes.
-      redis.pcall('PUBLISH', prefix .. 'wake:' .. theirs, owner .. ticket .. fence)
+      redis.pcall('PUBLISH', channel, owner .. ticket .. fence .. (lease and '+' or ''))
     end
     remove_waiter(owner)
   end
   return false
 end
 
-local function acquire(record, lease, place)
+local function acquire(record, lease, place, alive, presented)
   if refusal then error(refusal, 0) end
   local owner, mode = match(record, '^dl1:h(%x+)|(%w+)|')
+  local ticket, expiry = match(call('HGET', waiters, owner) or '', '^(%d+) (%d+)')
+  ticket = ticket and expiry + 0 > now and ticket
+  if not ticket and presented ~= '' and place ~= '0' and not record_of(owner) then
+    ticket = presented
+    call('ZADD', queue, ticket, owner)
+    put_waiter(owner, ticket, record, lease, place, alive)
+  end
   local nobody_waits = settle()
+  -- An observer that has just been served has left the queue.
+  if mode == 'o' and not call('ZSCORE', queue, owner) then ticket = nil end
 
   local own = record_of(owner)
   if own then
@@ -236,13 +271,11 @@ local function acquire(record, lease, place)
     return 'busy'
   end
 
-  local ticket, expiry = match(call('HGET', waiters, owner) or '', '^(%d+) (%d+)')
-  if not ticket or expiry + 0 <= now then
+  if not ticket then
     ticket = next_token()
     call('ZADD', queue, ticket, owner)
   end
-  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, listener) .. record)
-  if call('PTTL', queue) < place + 0 then keep_queue(place + 1000) end
+  put_waiter(owner, ticket, record, lease, place, alive)
   return 'queued', ticket + 0
 end
 
@@ -288,7 +321,7 @@ end
 local function apply(i)
   open(i)
   local subject, run = ARGV[5 + i], runs and runs[i]
-  if run then return acquire(subject .. ARGV[run + 3], ARGV[run + 1], ARGV[run + 2]) end
+  if run then return acquire(subject .. ARGV[run + 3], ARGV[run + 1], ARGV[run + 2], ARGV[run + 4], ARGV[run + 5]) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
   if sub(subject, 1, 5) == 'dl1:k' then return release(match(subject, ' (%x+) (%d+)')) end
   return revoke(subject == 'dl1:revoke graceful')

@@ -21,8 +21,9 @@ local function renew_member(plain, expiries, holders, owner, ttl)
   if (call('ZSCORE', expiries, owner) or 0) + 0 <= now then return 'not_held' end
   local state = sub(call('HGET', holders, owner) or '', 5, 5)
   if state ~= 'h' then return state == 'r' and 'revoked' or 'not_held' end
-  call('ZADD', expiries, 'GT', string.format('%.0f', now + ttl), owner)
+  -- A full server refuses ZADD as a script's first write, and allows it as a later one.
   outlast(plain, ttl)
+  call('ZADD', expiries, 'GT', string.format('%.0f', now + ttl), owner)
   outlast(expiries, ttl)
   outlast(holders, ttl)
 end
