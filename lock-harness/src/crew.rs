@@ -9,7 +9,7 @@ use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-use crate::check::{RECOVERY_LIMIT, Resumption};
+use crate::check::{Resumption, recovery_limit};
 use crate::clock::Time;
 use crate::deployment::Deployment;
 use crate::history::{History, Worker};
@@ -42,7 +42,11 @@ impl<'a> Crew<'a> {
         seed: u64,
     ) -> Result<Self> {
         let mut crew = Self {
-            history: History { seats: options.workers, ..History::default() },
+            history: History {
+                seats: options.workers,
+                round_trips: (0..options.workers).map(|seat| deployment.round_trip(seat)).collect(),
+                ..History::default()
+            },
             options,
             deployment,
             directory: directory.to_owned(),
@@ -84,7 +88,7 @@ impl<'a> Crew<'a> {
     ) -> Result<bool> {
         let mut resumption = Resumption::new(self.history.seats, stranded, due);
         loop {
-            let late = Time::now() > due + RECOVERY_LIMIT;
+            let late = Time::now() > due + recovery_limit(&self.history);
             self.catch_up()?;
             self.history.entries[self.judged..].iter().for_each(|entry| resumption.see(entry));
             self.judged = self.history.entries.len();
@@ -128,9 +132,11 @@ impl<'a> Crew<'a> {
             url: self.deployment.url(seat) + &query.unwrap_or_default(),
             journal,
             fenced_store: self.directory.join(FENCED_STORE),
+            round_trip: self.deployment.round_trip(seat),
             pause: self.options.pause,
             burst: self.options.burst,
             finish_on_lost: self.options.finish_on_lost,
+            skip_renewals: self.options.skip_renewals,
         };
         let mut command = Command::new(std::env::current_exe()?);
         command.env(ORDERS, serde_json::to_string(&orders)?).stdin(Stdio::piped());

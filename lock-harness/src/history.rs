@@ -14,6 +14,13 @@ pub(crate) struct Worker {
     pub(crate) id: u64,
 }
 
+impl Worker {
+    /// What its calls show to whoever inspects a lock. It has the separator of Redis's records.
+    pub(crate) fn label(self) -> String {
+        format!("seat {} | worker {}", self.seat, self.id)
+    }
+}
+
 /// Unique within a run.
 pub(crate) type BodyId = u64;
 
@@ -22,6 +29,21 @@ pub(crate) enum Mode {
     Exclusive,
     Shared,
     Permits(u32),
+}
+
+/// The options that say how long a call has its keys.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) ttl: Duration,
+    pub(crate) renew: bool,
+    pub(crate) min_hold: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+}
+
+impl Terms {
+    pub(crate) fn renewed(ttl: Duration) -> Self {
+        Self { ttl, renew: true, min_hold: None, max_hold: None }
+    }
 }
 
 /// The start of a body.
@@ -34,7 +56,9 @@ pub(crate) struct Entry {
     pub(crate) keys: Vec<(String, u64)>,
     /// The enclosing body whose lock this one re-entered.
     pub(crate) within: Option<BodyId>,
-    pub(crate) ttl: Duration,
+    pub(crate) terms: Terms,
+    /// Whether it is a campaign's term, which gives up a lost key without waiting for the body.
+    pub(crate) leads: bool,
     pub(crate) asked: Time,
     pub(crate) at: Time,
 }
@@ -51,10 +75,19 @@ pub(crate) struct Exit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Loss {
-    /// No renewal was confirmed in time.
+    /// No renewal was confirmed in time, or a fixed lease reached its end.
     Expired,
     /// The store said that it does not have the lock.
     Gone,
+    MaxHold,
+}
+
+/// A `wait_free` call that succeeded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Vacancy {
+    pub(crate) key: String,
+    pub(crate) asked: Time,
+    pub(crate) at: Time,
 }
 
 /// A time in which the thread that polls a worker's bodies did not turn.
@@ -67,12 +100,32 @@ pub(crate) struct Stall {
     pub(crate) starved: Duration,
 }
 
+/// A time in which the machine held up something that a renewal needs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Lag {
+    /// Whose threads waited for a core. `None` for the servers and the proxies, which all depend on.
+    pub(crate) worker: Option<Worker>,
+    pub(crate) from: Time,
+    pub(crate) to: Time,
+}
+
+impl Lag {
+    /// Shorter waits are the scheduler's ordinary turns.
+    const SHORTEST: Duration = Duration::from_millis(10);
+
+    pub(crate) fn if_notable(worker: Option<Worker>, to: Time, length: Duration) -> Option<Self> {
+        (length >= Self::SHORTEST).then(|| Self { worker, from: to - length, to })
+    }
+}
+
 /// A line of a worker's journal.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
     Entry(Entry),
     Exit(Exit),
+    Vacancy(Vacancy),
     Stall(Stall),
+    Lag(Lag),
     /// An error that no fault explains.
     Surprise(String),
 }
@@ -128,6 +181,7 @@ impl Fault {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Leftover {
     pub(crate) what: String,
+    pub(crate) label: Option<String>,
     /// When it was made. `None` if it will never expire.
     pub(crate) since: Option<Time>,
 }
@@ -135,9 +189,13 @@ pub(crate) struct Leftover {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     pub(crate) seats: u64,
+    /// By seat.
+    pub(crate) round_trips: Vec<Duration>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) exits: Vec<Exit>,
+    pub(crate) vacancies: Vec<Vacancy>,
     pub(crate) stalls: Vec<Stall>,
+    pub(crate) lags: Vec<Lag>,
     pub(crate) surprises: Vec<String>,
     /// In the order in which the fenced store served them.
     pub(crate) accesses: Vec<Access>,
@@ -151,11 +209,17 @@ impl History {
         self.entries.iter().filter(|entry| entry.within.is_none()).count()
     }
 
+    pub(crate) fn may_forget_between(&self, from: Time, to: Time) -> bool {
+        self.faults.iter().any(|fault| fault.may_forget && fault.began <= to && from <= fault.ended)
+    }
+
     pub(crate) fn add(&mut self, event: Event) {
         match event {
             Event::Entry(entry) => self.entries.push(entry),
             Event::Exit(exit) => self.exits.push(exit),
+            Event::Vacancy(vacancy) => self.vacancies.push(vacancy),
             Event::Stall(stall) => self.stalls.push(stall),
+            Event::Lag(lag) => self.lags.push(lag),
             Event::Surprise(error) => self.surprises.push(error),
         }
     }

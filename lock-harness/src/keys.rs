@@ -18,10 +18,22 @@ pub(crate) fn pool(tag: &str) -> String {
     format!("pool:{tag}")
 }
 
+pub(crate) fn is_pool(key: &str) -> bool {
+    key.starts_with("pool:")
+}
+
 /// The keys that every worker asks for all the time, by which progress is judged.
 pub(crate) fn hot() -> impl Iterator<Item = String> {
     TAGS.into_iter().flat_map(|tag| [mutex(tag), document(tag), pool(tag)])
 }
+
+/// Taken under `min_hold`, which would choke a hot key.
+pub(crate) fn job(tag: &str) -> String {
+    format!("job:{tag}")
+}
+
+/// Stood for by campaigns.
+pub(crate) const LEADER: &str = "leader";
 
 /// Seldom contended, and spread over the slots.
 pub(crate) fn cold(number: u64) -> String {

@@ -19,6 +19,7 @@ mod orders;
 mod report;
 mod retry;
 mod run;
+mod run_queue;
 mod schedule;
 mod scoreboard;
 mod shape;

@@ -45,6 +45,10 @@ pub(crate) struct Options {
     /// The number of worker processes.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(2..=64))]
     pub(crate) workers: u64,
+    /// The longest standing round trip between a worker and the store. 0 switches them off.
+    #[arg(long, value_name = "MAX", default_value = "150ms")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub(crate) round_trip: Duration,
     /// The mean pause between the calls of each of a worker's tasks.
     #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
     pub(crate) pause: Duration,
@@ -57,6 +61,9 @@ pub(crate) struct Options {
     /// Lets bodies run on after their lock is lost, which the checker must catch.
     #[arg(long)]
     pub(crate) finish_on_lost: bool,
+    /// Renews no lease, whatever the records say, which the checker must catch.
+    #[arg(long)]
+    pub(crate) skip_renewals: bool,
 }
 
 impl Options {

@@ -18,7 +18,9 @@ pub(crate) struct Orders {
     pub(crate) url: String,
     pub(crate) journal: PathBuf,
     pub(crate) fenced_store: PathBuf,
+    pub(crate) round_trip: Duration,
     pub(crate) pause: Duration,
     pub(crate) burst: usize,
     pub(crate) finish_on_lost: bool,
+    pub(crate) skip_renewals: bool,
 }

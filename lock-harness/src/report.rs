@@ -13,10 +13,15 @@ const SHOWN_FOR_EACH_RULE: usize = 3;
 
 pub(crate) fn print(history: &History, verdict: &Verdict) {
     let writes = || history.accesses.iter().filter(|access| access.request.write.is_some());
+    println!("round trips: {:.0?}", history.round_trips);
     println!("grants: {}", history.grants());
+    println!("terms as leader: {}", history.entries.iter().filter(|entry| entry.leads).count());
+    println!("waits for a free key: {}", history.vacancies.len());
     println!("guarded updates: {}", writes().filter(|write| write.accepted).count());
     println!("late writes refused: {}", writes().filter(|write| !write.accepted).count());
-    println!("leases lost: {}", history.exits.iter().filter(|exit| exit.loss.is_some()).count());
+    println!("leases lost: {}", verdict.lost);
+    println!("leases lost to a starved machine: {}", verdict.lost_to_starvation);
+    println!("leases ended by their terms: {}", verdict.served_out);
     println!("bodies frozen past their lease: {}", verdict.frozen);
     println!("bodies starved past their lease: {}", verdict.starved);
     println!("bodies that outlived a fault: {}", verdict.survivors);

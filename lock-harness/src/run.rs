@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
+use crate::check::Resumption;
 use crate::clock::Time;
 use crate::crew::Crew;
-use crate::deployment::{Deployment, leftovers};
+use crate::deployment::{Deployment, leftovers, probed};
 use crate::goal::Totals;
 use crate::history::History;
 use crate::inject::inject;
@@ -31,30 +32,17 @@ pub(crate) async fn run(
         board.post(index, Totals { grants: history.grants(), faults: history.faults.len() });
     };
     let shape = schedule.shape;
-    let deployment = Deployment::start(shape, options.workers).await?;
+    let deployment = Deployment::start(shape, options.workers, options.round_trip, seed).await?;
     println!("seed {seed}: {shape} on {}", deployment.version().await?);
     let directory = tempfile::Builder::new().prefix("lock-harness-").tempdir()?;
-    let mut crew = Crew::start(options, &deployment, directory.path(), seed)?;
-    ensure!(crew.await_progress(Time::now(), None).await?, "the workers did not get going");
-    tokio::time::sleep(CALM).await;
-
-    let started = Time::now();
-    // What was recorded is checked even if the servers could not be put right.
-    let mut mishap = Ok(());
-    for (dealt, episode) in schedule.episodes(seed).enumerate() {
-        post(&crew.history);
-        if options.goal().is_met(board.sum(), Time::now() - started, dealt / schedule.kinds.len()) {
-            break;
-        }
-        tokio::time::sleep(episode.after).await;
-        match inject(&episode, &deployment, &mut crew).await {
-            Ok(true) => continue,
-            outcome => mishap = outcome.map(drop).with_context(|| format!("{episode:?}")),
-        }
-        break;
-    }
-    tokio::time::sleep(CALM).await;
-    let mut history = crew.stop().await?;
+    let crew = Crew::start(options, &deployment, directory.path(), seed)?;
+    let work = work_under_faults(crew, &deployment, schedule, seed, |history, elapsed, rounds| {
+        post(history);
+        options.goal().is_met(board.sum(), elapsed, rounds)
+    });
+    let (outcome, lags) = probed(&deployment, work).await;
+    let (mut history, mut mishap) = outcome?;
+    history.lags.extend(lags);
     post(&history);
     if mishap.is_ok() {
         mishap = leftovers(&deployment).await.map(|leftovers| history.leftovers = leftovers);
@@ -73,10 +61,45 @@ pub(crate) async fn run(
     }
     let kept = directory.keep();
     std::fs::write(kept.join("faults.json"), journal::line(&history.faults)?)?;
+    std::fs::write(kept.join("lags.json"), journal::line(&history.lags)?)?;
     std::fs::write(kept.join("fenced.json"), journal::line(&history.accesses)?)?;
     if let Err(error) = mishap {
         println!("the run was also cut short: {error:#}");
     }
     println!("FAILED with seed {seed}; the records are in {}", kept.display());
     Ok(false)
+}
+
+/// Also gives any mishap, since what was recorded is checked even if the servers could not be put
+/// right. `is_enough` is given the time and the rounds of faults so far.
+async fn work_under_faults(
+    mut crew: Crew<'_>,
+    deployment: &Deployment,
+    schedule: &Schedule,
+    seed: u64,
+    is_enough: impl Fn(&History, Duration, usize) -> bool,
+) -> Result<(History, Result<()>)> {
+    let launched = Time::now();
+    if !crew.await_progress(launched, None).await? {
+        let mut resumption = Resumption::new(crew.history.seats, None, launched);
+        crew.history.entries.iter().for_each(|entry| resumption.see(entry));
+        let distances = &crew.history.round_trips;
+        bail!("the workers, {distances:.0?} away, did not get going: {resumption}");
+    }
+    tokio::time::sleep(CALM).await;
+
+    let (started, mut mishap) = (Time::now(), Ok(()));
+    for (dealt, episode) in schedule.episodes(seed).enumerate() {
+        if is_enough(&crew.history, Time::now() - started, dealt / schedule.kinds.len()) {
+            break;
+        }
+        tokio::time::sleep(episode.after).await;
+        match inject(&episode, deployment, &mut crew).await {
+            Ok(true) => continue,
+            outcome => mishap = outcome.map(drop).with_context(|| format!("{episode:?}")),
+        }
+        break;
+    }
+    tokio::time::sleep(CALM).await;
+    Ok((crew.stop().await?, mishap))
 }

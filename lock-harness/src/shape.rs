@@ -20,11 +20,13 @@ pub(crate) enum Shape {
     Postgres,
     /// A PostgreSQL primary and an asynchronous standby behind one name.
     PostgresPair,
+    /// One PostgreSQL server behind PgBouncer in transaction mode.
+    Pgbouncer,
 }
 
 impl Shape {
     pub(crate) fn is_postgres(self) -> bool {
-        matches!(self, Self::Postgres | Self::PostgresPair)
+        matches!(self, Self::Postgres | Self::PostgresPair | Self::Pgbouncer)
     }
 
     pub(crate) fn is_pair(self) -> bool {

@@ -1,9 +1,12 @@
-//! Short seeded runs against real servers: some on each deployment, and two that must fail.
+//! Short seeded runs against real servers: some on each deployment, and three that must fail.
 
 use std::process::Command;
+use std::thread;
 
 /// Leaves several deployments enough of two cores.
-const LIGHT: &str = "--pause 50ms --burst 1";
+const LIGHT: &str = "--pause 200ms --burst 1";
+/// Distance adds seconds to each recovery, so only one run on each store has it.
+const NEAR: &str = "--round-trip 0";
 
 struct Run {
     code: Option<i32>,
@@ -50,29 +53,59 @@ impl Run {
     }
 }
 
+/// A run mostly waits for leases and graces, so one for each core would take minutes.
+macro_rules! side_by_side {
+    ($($case:ident),+ $(,)?) => {
+        thread::scope(|scope| {
+            $(thread::Builder::new().name(stringify!($case).into()).spawn_scoped(scope, $case).unwrap();)+
+        })
+    };
+}
+
 #[test]
+fn each_store_keeps_its_promises_at_a_distance() {
+    side_by_side!(one_server_keeps_its_promises, postgres_keeps_its_promises_also_behind_pgbouncer);
+}
+
+#[test]
+fn lost_data_and_missing_servers_break_no_rule() {
+    side_by_side!(
+        a_store_that_loses_data_admits_no_second_holder_even_twice_at_once,
+        a_missing_replica_or_missing_sentinels_do_not_stop_work
+    );
+}
+
+#[test]
+fn the_checker_catches_each_missing_safeguard() {
+    side_by_side!(
+        without_replica_confirmation_a_failover_forgets_locks,
+        without_the_local_deadline_bodies_overlap,
+        without_renewals_leases_are_lost_needlessly
+    );
+}
+
 fn one_server_keeps_its_promises() {
     let only = "kill-worker,freeze-worker,silence-link,flush-scripts,restart-empty";
-    let run = Run::of(&format!("standalone --seed 1 --only {only}")).passes(5);
+    let run = Run::of(&format!("standalone --seed 1 {LIGHT} --only {only}")).passes(5);
     assert!(run.total("bodies frozen past their lease") > 0);
 }
 
 #[test]
 fn a_sentinel_group_and_a_cluster_keep_their_promises() {
     let only = "isolate-primary,request-failover,restart-empty,reshard";
-    Run::of(&format!("sentinel cluster --seed 1 {LIGHT} --only {only}")).passes(7);
+    Run::of(&format!("sentinel cluster --seed 1 {LIGHT} {NEAR} --only {only}")).passes(7);
 }
 
-#[test]
-fn postgres_keeps_its_promises() {
-    Run::of("postgres --seed 1 --only kill-worker,cut-link,kill-postgres").passes(3);
+fn postgres_keeps_its_promises_also_behind_pgbouncer() {
+    let only = "kill-worker,cut-link,kill-postgres";
+    Run::of(&format!("postgres pgbouncer --seed 1 {LIGHT} --only {only}")).passes(6);
 }
 
-#[test]
 fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {
     let only = "flush-all,restart-stale,step-clock";
     let run =
-        Run::of(&format!("standalone postgres --seed 1 --pairs {LIGHT} --only {only}")).passes(7);
+        Run::of(&format!("standalone postgres --seed 1 --pairs {LIGHT} {NEAR} --only {only}"))
+            .passes(7);
     assert_eq!(run.total("faults beside another"), 6);
     assert!(!run.figures("leases lost").contains(&0));
 }
@@ -82,13 +115,12 @@ fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {
 fn a_promotion_admits_no_second_holder() {
     let only = "crash-and-promote,split-and-promote,split-group";
     let deployments = "pair postgres-pair sentinel large-cluster";
-    Run::of(&format!("{deployments} --seed 1 {LIGHT} --only {only}")).passes(6);
+    Run::of(&format!("{deployments} --seed 1 {LIGHT} {NEAR} --only {only}")).passes(6);
 }
 
-#[test]
 fn a_missing_replica_or_missing_sentinels_do_not_stop_work() {
     let only = "kill-replica,freeze-replica,stop-sentinels";
-    Run::of(&format!("pair sentinel --seed 1 {LIGHT} --only {only}")).passes(5);
+    Run::of(&format!("pair sentinel --seed 1 {LIGHT} {NEAR} --only {only}")).passes(5);
 }
 
 #[test]
@@ -98,14 +130,21 @@ fn a_kind_that_suits_no_deployment_is_refused() {
     assert!(run.report.contains("reshard suits no deployment"));
 }
 
-#[test]
 fn without_replica_confirmation_a_failover_forgets_locks() {
-    Run::of("cluster --seed 2 --faults 1 --only isolate-primary --url-options min_replicas=0")
+    let only = "--faults 1 --only isolate-primary";
+    Run::of(&format!("cluster --seed 2 {NEAR} {only} --url-options min_replicas=0"))
         .fails_with("Forgotten", 2);
 }
 
-#[test]
 fn without_the_local_deadline_bodies_overlap() {
-    Run::of("standalone --seed 2 --faults 2 --only silence-link --finish-on-lost")
-        .fails_with("Overlap", 2);
+    Run::of(&format!(
+        "standalone --seed 2 {LIGHT} {NEAR} --faults 2 --only silence-link --finish-on-lost"
+    ))
+    .fails_with("Overlap", 2);
+}
+
+fn without_renewals_leases_are_lost_needlessly() {
+    let only = "--faults 4 --only flush-scripts";
+    Run::of(&format!("standalone --seed 2 {LIGHT} {NEAR} {only} --skip-renewals"))
+        .fails_with("NeedlessLoss", 2);
 }

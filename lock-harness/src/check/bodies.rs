@@ -23,7 +23,7 @@ pub(super) enum Excuse {
 pub(super) struct Body<'a> {
     pub(super) entry: &'a Entry,
     pub(super) exit: Option<&'a Exit>,
-    /// Its exit, its worker's death or, with an excuse, the end of its lease.
+    /// Its exit, its worker's death or, with an excuse or as a leader, the end of its lease.
     pub(super) until: Time,
     pub(super) excuse: Option<Excuse>,
 }
@@ -53,6 +53,7 @@ pub(super) fn assemble(history: &History) -> Bodies<'_> {
         let excuse = exit.and_then(|exit| excuse(entry, exit, history));
         let until = match (exit, excuse) {
             (Some(exit), Some(_)) => exit.deadline,
+            (Some(exit), None) if entry.leads => exit.at.min(exit.deadline),
             (Some(exit), None) => exit.at,
             (None, _) => death(entry, history),
         };
@@ -87,18 +88,25 @@ fn excuse(entry: &Entry, exit: &Exit, history: &History) -> Option<Excuse> {
     if exit.at <= exit.deadline {
         return None;
     }
-    let covers = |stall: &&Stall| {
-        stall.worker == entry.worker
-            && stall.from <= exit.deadline + SLACK
-            && exit.at <= stall.to + SLACK
-    };
-    history.stalls.iter().filter(covers).find_map(|stall| {
-        let frozen = history.faults.iter().any(|fault| {
-            (fault.kind, fault.victim) == (Kind::FreezeWorker, Some(stall.worker))
-                && fault.began <= stall.to
-                && stall.from <= fault.struck
-        });
-        let starved = stall.starved * 2 >= stall.to - stall.from;
-        frozen.then_some(Excuse::Frozen).or(starved.then_some(Excuse::Starved))
-    })
+    let own = history.stalls.iter().filter(|stall| stall.worker == entry.worker);
+    let near = own.filter(|it| exit.deadline <= it.to + SLACK && it.from <= exit.at + SLACK);
+    let stalls: Vec<_> = near.filter_map(|it| Some((it, cause(it, history)?))).collect();
+    let first = stalls.iter().rposition(|(stall, _)| stall.from <= exit.deadline + SLACK)?;
+    // A thawed process has much to catch up on, and may be starved before it gets to this body.
+    let (mut reached, mut turning) = (stalls[first].0.to, Duration::ZERO);
+    for (next, _) in stalls[first + 1..].iter().filter(|(next, _)| next.from < exit.at) {
+        turning += next.from - reached;
+        reached = next.to;
+    }
+    (turning + (exit.at - reached) <= SLACK).then_some(stalls[first].1)
+}
+
+fn cause(stall: &Stall, history: &History) -> Option<Excuse> {
+    let frozen = history.faults.iter().any(|fault| {
+        (fault.kind, fault.victim) == (Kind::FreezeWorker, Some(stall.worker))
+            && fault.began <= stall.to
+            && stall.from <= fault.struck
+    });
+    let starved = stall.starved * 2 >= stall.to - stall.from;
+    frozen.then_some(Excuse::Frozen).or(starved.then_some(Excuse::Starved))
 }

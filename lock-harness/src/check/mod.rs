@@ -2,22 +2,25 @@
 
 mod bodies;
 mod exclusion;
+mod losses;
 mod progress;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod updates;
+mod vacancies;
 mod violation;
 
 use std::time::Duration;
 
-pub(crate) use progress::{RECOVERY_LIMIT, Resumption};
+pub(crate) use progress::{Resumption, recovery_limit};
 pub(crate) use violation::Violation;
 
 use self::bodies::{Body, Excuse};
 use self::violation::Rule;
 use crate::clock::Time;
-use crate::history::{History, Loss};
+use crate::history::{History, Leftover, Loss};
 use crate::kind::Kind;
 
 pub(crate) struct Verdict {
@@ -25,6 +28,11 @@ pub(crate) struct Verdict {
     pub(crate) violations: Vec<Violation>,
     /// For each fault, how long work took to resume.
     pub(crate) recoveries: Vec<Option<Duration>>,
+    /// Leases that ended early, and those that `max_hold` or a fixed length ended.
+    pub(crate) lost: usize,
+    pub(crate) served_out: usize,
+    /// Losses that would be needless on a machine with time to spare.
+    pub(crate) lost_to_starvation: usize,
     pub(crate) frozen: usize,
     pub(crate) starved: usize,
     /// Bodies that began before a fault, and still had their lock when it was over.
@@ -37,9 +45,13 @@ pub(crate) fn check(history: &History) -> Verdict {
     for holds in bodies::by_key(&bodies) {
         exclusion::check(&holds, &mut violations);
         tokens::check(&holds, &mut violations);
+        terms::check_min_hold(&holds, history, &mut violations);
     }
+    bodies.values().for_each(|body| terms::check_limit(body, &mut violations));
+    vacancies::check(history, &bodies, &mut violations);
     tokens::check_reentries(&bodies, &mut violations);
     updates::check(&history.accesses, &bodies, &mut violations);
+    let lost_to_starvation = losses::check(history, &bodies, &mut violations);
     let recoveries = progress::check(history, &mut violations);
 
     for body in bodies.values().filter(|body| was_forgotten(body, history)) {
@@ -49,7 +61,7 @@ pub(crate) fn check(history: &History) -> Verdict {
     let calm_since = history.faults.last().map_or(Time::default(), |fault| fault.ended);
     for leftover in &history.leftovers {
         let since = leftover.since.unwrap_or(Time::NEVER);
-        if since > calm_since {
+        if since > calm_since && !is_bequest(leftover, history) {
             violations.push(Violation::new(Rule::Leftover, since, [leftover]));
         }
     }
@@ -57,9 +69,16 @@ pub(crate) fn check(history: &History) -> Verdict {
     violations.extend(history.surprises.iter().map(surprise));
     violations.sort_by_key(|violation| (violation.rule, violation.at));
 
-    let excused = |why| bodies.values().filter(|body| body.excuse == Some(why)).count();
+    let excused = |why| {
+        bodies.values().filter(|body| body.excuse == Some(why) && !terms::served_out(body)).count()
+    };
+    let ended = history.exits.iter().filter(|exit| exit.loss.is_some()).count();
+    let served_out = bodies.values().filter(|body| terms::served_out(body)).count();
     Verdict {
         violations,
+        lost: ended - served_out,
+        served_out,
+        lost_to_starvation,
         recoveries,
         frozen: excused(Excuse::Frozen),
         starved: excused(Excuse::Starved),
@@ -67,12 +86,19 @@ pub(crate) fn check(history: &History) -> Verdict {
     }
 }
 
+/// A killed worker's place may be handed the key well after work has resumed.
+fn is_bequest(leftover: &Leftover, history: &History) -> bool {
+    let kills = history.faults.iter().filter(|fault| fault.kind == Kind::KillWorker);
+    let mut dead = kills.filter_map(|kill| kill.victim);
+    leftover.since.is_some() && dead.any(|worker| leftover.label == Some(worker.label()))
+}
+
 fn was_forgotten(body: &Body<'_>, history: &History) -> bool {
     body.exit.is_some_and(|exit| exit.loss == Some(Loss::Gone))
         && !history.faults.iter().any(|fault| {
             // A primary that is cut off from its replicas renews a lease that runs out on them.
             let ran_out = fault.kind == Kind::IsolatePrimary
-                && fault.began + body.entry.ttl / 2 <= body.until;
+                && fault.began + body.entry.terms.ttl / 2 <= body.until;
             (fault.may_forget || ran_out)
                 && fault.began <= body.until
                 && body.entry.asked <= fault.ended

@@ -1,7 +1,7 @@
 //! Work resumes after each fault.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
+use std::fmt;
 use std::time::Duration;
 
 use super::violation::{Rule, Violation};
@@ -10,7 +10,14 @@ use crate::history::{Entry, History};
 use crate::keys;
 
 /// Room for a few elections in a row on a busy machine.
-pub(crate) const RECOVERY_LIMIT: Duration = Duration::from_secs(30);
+const RECOVERY_LIMIT: Duration = Duration::from_secs(30);
+/// For new connections, and for queues in which each far holder takes a round trip or two.
+const RECOVERY_ROUND_TRIPS: u32 = 100;
+
+pub(crate) fn recovery_limit(history: &History) -> Duration {
+    let farthest = history.round_trips.iter().copied().max().unwrap_or_default();
+    RECOVERY_LIMIT + farthest * RECOVERY_ROUND_TRIPS
+}
 
 /// Work has resumed once every seat has been granted every hot key anew.
 pub(crate) struct Resumption {
@@ -39,21 +46,26 @@ impl Resumption {
     }
 }
 
+impl fmt::Display for Resumption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "these seats never got these keys: {:?}", self.missing)
+    }
+}
+
 pub(super) fn check(history: &History, violations: &mut Vec<Violation>) -> Vec<Option<Duration>> {
     let mut entries: Vec<&Entry> = history.entries.iter().collect();
     entries.sort_by_key(|entry| entry.at);
-    let mut recoveries = Vec::new();
+    let (mut recoveries, limit) = (Vec::new(), recovery_limit(history));
     for fault in &history.faults {
         let mut resumption = Resumption::new(history.seats, fault.stranded, fault.due);
         let later = &entries[entries.partition_point(|entry| entry.at < fault.due)..];
-        let mut in_time = later.iter().take_while(|entry| entry.at <= fault.due + RECOVERY_LIMIT);
+        let mut in_time = later.iter().take_while(|entry| entry.at <= fault.due + limit);
         let last = in_time.find(|entry| {
             resumption.see(entry);
             resumption.is_complete()
         });
         if !resumption.is_complete() {
-            let evidence: [&dyn Debug; 2] =
-                [&"these seats never got these keys", &resumption.missing];
+            let evidence = [format_args!("{resumption}")];
             violations.push(Violation::new(Rule::NoProgress, fault.due, evidence));
         }
         recoveries.push(last.map(|entry| entry.at - fault.due));

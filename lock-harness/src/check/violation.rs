@@ -16,6 +16,14 @@ pub(crate) enum Rule {
     StaleAccess,
     /// The store dropped a held lock, with no fault that loses data.
     Forgotten,
+    /// A lease ran out although the store was in reach for most of it.
+    NeedlessLoss,
+    /// A body entered before its predecessor's `min_hold` had ended.
+    MinHold,
+    /// A lease reached past `max_hold` or its fixed end, or `max_hold` struck early.
+    HoldLimit,
+    /// `wait_free` returned while an earlier body still ran.
+    NotFree,
     /// Work did not resume in time.
     NoProgress,
     /// Something stayed in the store that no fault explains.

@@ -1,9 +1,14 @@
 //! The servers of a run, and the links by which workers reach them.
 
+mod distances;
 mod leftovers;
+mod link;
 mod postgres_pair;
+mod probe;
 mod servers;
 mod store_clock;
 
 pub(crate) use leftovers::leftovers;
+pub(crate) use link::Link;
+pub(crate) use probe::probed;
 pub(crate) use servers::{Deployment, Servers};

@@ -3,13 +3,18 @@
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use fastrand::Rng;
 use lock_testkit::{
-    PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisSentinel, RedisServer,
+    PgBouncer, PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisSentinel,
+    RedisServer,
 };
 use redis::aio::MultiplexedConnection;
 
+use super::distances;
+use super::link::Link;
 use super::postgres_pair::PostgresPair;
 use super::store_clock::{StoreClock, on_clock};
 use crate::keys::TAGS;
@@ -22,6 +27,7 @@ pub(crate) enum Servers {
     Cluster(RedisCluster),
     Postgres(Rc<PostgresServer>),
     PostgresPair(PostgresPair),
+    Pgbouncer(Box<PgBouncer>, Rc<PostgresServer>),
 }
 
 pub(crate) struct Deployment {
@@ -31,6 +37,10 @@ pub(crate) struct Deployment {
     /// For each seat, its own link to each address of its URL: the server's name, or the sentinels.
     /// A group's data nodes announce their addresses, so all clients share one link to each.
     links: Vec<Vec<Proxy>>,
+    /// The round trip over each seat's own links.
+    seat_distances: Vec<Duration>,
+    /// What each data node of a group adds to a call that its replicas confirm.
+    node_distances: Vec<Duration>,
 }
 
 impl Servers {
@@ -49,7 +59,20 @@ impl Servers {
             Shape::LargeCluster => Self::Cluster(cluster(2).start().await?),
             Shape::Postgres => Self::Postgres(postgres.start().await?.into()),
             Shape::PostgresPair => Self::PostgresPair(PostgresPair::start(postgres).await?),
+            Shape::Pgbouncer => {
+                let server = postgres.start().await?;
+                Self::Pgbouncer(PgBouncer::start(&server).await?.into(), server.into())
+            }
         })
+    }
+
+    /// The data nodes of a Sentinel group or a cluster.
+    pub(super) fn group_nodes(&self) -> &[RedisNode] {
+        match self {
+            Self::Sentinel(group) => group.nodes(),
+            Self::Cluster(cluster) => cluster.nodes(),
+            _ => &[],
+        }
     }
 
     /// Where a seat's own links should lead at present.
@@ -61,30 +84,59 @@ impl Servers {
             Self::Cluster(_) => Vec::new(),
             Self::Postgres(server) => vec![server.address()],
             Self::PostgresPair(pair) => vec![pair.primary().address()],
+            Self::Pgbouncer(pooler, _) => vec![pooler.address()],
         }
     }
 }
 
 impl Deployment {
-    pub(crate) async fn start(shape: Shape, seats: u64) -> Result<Self> {
+    pub(crate) async fn start(
+        shape: Shape,
+        seats: u64,
+        farthest: Duration,
+        seed: u64,
+    ) -> Result<Self> {
         let clock = StoreClock::new()?;
         let servers = Servers::start(shape, &clock).await?;
         let links = |_| servers.entrances().into_iter().map(Proxy::start).collect();
         let links = (0..seats).map(links).collect::<io::Result<_>>()?;
-        Ok(Self { shape, servers, clock, links })
+        let mut random = Rng::with_seed(seed);
+        let seat_distances = distances::draw(seats as usize, farthest, &mut random);
+        let node_distances = distances::draw(servers.group_nodes().len(), farthest, &mut random);
+        let deployment = Self { shape, servers, clock, links, seat_distances, node_distances };
+        deployment.all_links().for_each(Link::heal);
+        Ok(deployment)
     }
 
     pub(crate) fn seats(&self) -> u64 {
         self.links.len() as u64
     }
 
-    pub(crate) fn links(&self, seat: u64) -> &[Proxy] {
-        &self.links[seat as usize]
+    pub(crate) fn links(&self, seat: u64) -> Vec<Link<'_>> {
+        let standing = self.seat_distances[seat as usize] / 2;
+        self.links[seat as usize].iter().map(|proxy| Link { proxy, standing }).collect()
+    }
+
+    /// The link that all share to a group's data node. A confirmed call crosses it four times,
+    /// since replication does too.
+    pub(crate) fn shared_link<'a>(&self, node: &'a RedisNode) -> Option<Link<'a>> {
+        let index = self.servers.group_nodes().iter().position(|other| other == node)?;
+        Some(Link { proxy: node.proxy()?, standing: self.node_distances[index] / 4 })
+    }
+
+    pub(super) fn all_links(&self) -> impl Iterator<Item = Link<'_>> {
+        let shared = self.servers.group_nodes().iter().filter_map(|node| self.shared_link(node));
+        (0..self.seats()).flat_map(|seat| self.links(seat)).chain(shared)
+    }
+
+    /// The longest that a seat's call takes with no fault. In a group any node may become primary.
+    pub(crate) fn round_trip(&self, seat: u64) -> Duration {
+        self.node_distances.iter().copied().fold(self.seat_distances[seat as usize], Duration::max)
     }
 
     /// Without the test kit's options, which switch off the restart grace.
     pub(crate) fn url(&self, seat: u64) -> String {
-        let addresses: Vec<_> = self.links(seat).iter().map(Proxy::address).collect();
+        let addresses: Vec<_> = self.links[seat as usize].iter().map(Proxy::address).collect();
         let mut url = match &self.servers {
             Servers::Standalone(_) | Servers::Pair(_) => format!("redis://{}", addresses[0]),
             Servers::Sentinel(group) => {
@@ -92,7 +144,9 @@ impl Deployment {
                 format!("redis+sentinel://{}/{}", hosts.join(","), group.name())
             }
             Servers::Cluster(cluster) => cluster.url(),
-            Servers::Postgres(server) => server.database().url_via(addresses[0]),
+            Servers::Postgres(server) | Servers::Pgbouncer(_, server) => {
+                server.database().url_via(addresses[0])
+            }
             Servers::PostgresPair(pair) => pair.primary().database().url_via(addresses[0]),
         };
         url.truncate(url.find('?').unwrap_or(url.len()));
@@ -115,7 +169,7 @@ impl Deployment {
     /// The PostgreSQL server that takes writes.
     pub(crate) fn postgres(&self) -> Result<Rc<PostgresServer>> {
         match &self.servers {
-            Servers::Postgres(server) => Ok(Rc::clone(server)),
+            Servers::Postgres(server) | Servers::Pgbouncer(_, server) => Ok(Rc::clone(server)),
             Servers::PostgresPair(pair) => Ok(pair.primary()),
             _ => bail!("{} has no PostgreSQL server", self.shape),
         }
@@ -152,7 +206,7 @@ impl Deployment {
     /// Waits for any failover, and until the replicas that are up follow their primary.
     pub(crate) async fn settle(&self) -> Result<()> {
         match &self.servers {
-            Servers::Standalone(_) | Servers::Postgres(_) => {}
+            Servers::Standalone(_) | Servers::Postgres(_) | Servers::Pgbouncer(..) => {}
             Servers::Pair(pair) => pair.settle().await?,
             Servers::Sentinel(group) => group.settle().await?,
             Servers::Cluster(cluster) => cluster.settle().await?,

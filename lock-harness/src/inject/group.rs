@@ -1,11 +1,11 @@
 //! Faults that only a Sentinel group or a cluster can have.
 
 use anyhow::{Result, bail};
-use lock_testkit::{Proxy, RedisCluster, RedisNode};
+use lock_testkit::{RedisCluster, RedisNode};
 use tokio::time::sleep;
 
 use super::target::Target;
-use crate::deployment::Servers;
+use crate::deployment::{Link, Servers};
 use crate::retry::insist;
 use crate::schedule::Step;
 
@@ -33,12 +33,12 @@ pub(super) fn split(step: Step, target: &Target<'_>) -> Result<()> {
         Servers::Cluster(cluster) => cluster.split(&side)?,
         _ => bail!("{} cannot be split", target.deployment.shape),
     }
-    target.deployment.links(step.seat).iter().for_each(Proxy::go_silent);
+    target.deployment.links(step.seat).iter().for_each(|link| link.proxy.go_silent());
     Ok(())
 }
 
 pub(super) fn reunite(step: Step, target: &Target<'_>) -> Result<()> {
-    target.deployment.links(step.seat).iter().for_each(Proxy::heal);
+    target.deployment.links(step.seat).into_iter().for_each(Link::heal);
     target.primary()?.reconnect()?;
     Ok(target.replica()?.reconnect()?)
 }

@@ -46,7 +46,7 @@ pub(super) async fn split(step: Step, target: &Target<'_>) -> Result<()> {
     sleep(2 * step.length).await;
     promote_and_repoint(step, target).await?;
     // Someone has to meet the new primary, also if the others never look the name up again.
-    target.deployment.links(step.seat)[0].cut();
+    target.deployment.links(step.seat)[0].proxy.cut();
     Ok(())
 }
 
@@ -62,7 +62,7 @@ async fn promote_and_repoint(step: Step, target: &Target<'_>) -> Result<()> {
         let cached_for = NAME_CACHE.mul_f64(random.f64());
         async move {
             sleep(cached_for).await;
-            deployment.links(seat)[0].set_upstream(successor);
+            deployment.links(seat)[0].proxy.set_upstream(successor);
         }
     }))
     .await;

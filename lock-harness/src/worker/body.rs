@@ -3,81 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use lock_core::{Lease, LockError, LockRequest, LossReason};
+use lock_core::{Lease, LossReason};
 
+use super::call::Call;
 use super::context::Context;
 use crate::clock::Time;
 use crate::history::{BodyId, Entry, Event, Exit, Loss, Mode, Request};
 
 /// How often a long body looks at its lease.
 const GLANCE: Duration = Duration::from_millis(50);
-
-/// One call for a lock.
-#[derive(Clone)]
-pub(super) struct Call {
-    pub(super) keys: Vec<String>,
-    pub(super) mode: Mode,
-    pub(super) ttl: Duration,
-    pub(super) wait: Duration,
-    pub(super) hold: Duration,
-    pub(super) within: Option<BodyId>,
-}
-
-impl Call {
-    pub(super) fn exclusive(key: String, ttl: Duration) -> Self {
-        let (wait, hold) = (Duration::ZERO, Duration::ZERO);
-        Self { keys: vec![key], mode: Mode::Exclusive, ttl, wait, hold, within: None }
-    }
-
-    /// Does the usual work under `run`.
-    pub(super) async fn work(&self, context: &Context) {
-        context.note(match self.keys.as_slice() {
-            [key] => self.run(context, context.locks.lock(key), async |it| it.work().await).await,
-            keys => {
-                self.run(context, context.locks.lock_all(keys), async |it| it.work().await).await
-            }
-        });
-    }
-
-    pub(super) async fn run<K>(
-        &self,
-        context: &Context,
-        request: LockRequest<K>,
-        work: impl AsyncFnOnce(&Body<'_, K>),
-    ) -> Result<(), LockError> {
-        let asked = Time::now();
-        let body = |lease| async move { work(&Body::enter(context, self, asked, lease)).await };
-        self.configure(request).on_lost(context.on_lost()).run(body).await
-    }
-
-    /// Does the usual work under a guard. If the lock is lost, the write goes out all the same, as
-    /// it would from a process that was frozen just after it had checked its guard.
-    pub(super) async fn guard(&self, context: &Context, release: bool) -> Result<(), LockError> {
-        let asked = Time::now();
-        let guard = self.configure(context.locks.lock(&self.keys[0])).acquire().await?;
-        let body = Body::enter(context, self, asked, guard.lease());
-        tokio::select! {
-            biased;
-            _ = guard.lost() => {}
-            () = body.work() => {}
-        }
-        let late = body.unsent.take();
-        drop(body);
-        for write in late {
-            context.store.ask(write).await;
-        }
-        if release { guard.release().await } else { Ok(()) }
-    }
-
-    fn configure<K>(&self, request: LockRequest<K>) -> LockRequest<K> {
-        let request = request.ttl(self.ttl).wait(self.wait);
-        match self.mode {
-            Mode::Exclusive => request,
-            Mode::Shared => request.shared(),
-            Mode::Permits(permits) => request.permits(permits),
-        }
-    }
-}
 
 /// Exists from a body's first poll until its drop.
 pub(super) struct Body<'a, K> {
@@ -91,21 +25,26 @@ pub(super) struct Body<'a, K> {
 }
 
 impl<'a, K> Body<'a, K> {
-    fn enter(context: &'a Context, call: &'a Call, asked: Time, lease: Lease<K>) -> Self {
+    pub(super) fn enter(
+        context: &'a Context,
+        call: &'a Call,
+        asked: Time,
+        lease: Lease<K>,
+    ) -> Self {
         let (id, at) = (context.bodies.replace(context.bodies.get() + 1), Time::now());
         let deadline = Cell::new(at + lease.remaining());
         let token = |key: &String| (key.clone(), lease.fence_of(key).unwrap_or(0));
         let keys: Vec<_> = call.keys.iter().map(token).collect();
-        let (worker, mode, within) = (context.orders.worker, call.mode, call.within);
+        let (worker, &Call { mode, within, terms, leads, .. }) = (context.orders.worker, call);
         let entry =
-            Entry { body: id, worker, mode, keys: keys.clone(), within, ttl: call.ttl, asked, at };
+            Entry { body: id, worker, mode, keys: keys.clone(), within, terms, leads, asked, at };
         context.journal.record(&Event::Entry(entry));
         Self { id, context, call, lease, keys, deadline, unsent: RefCell::default() }
     }
 
     /// Holds the lock for a while. An exclusive holder adds one to each key's counter, by a read
     /// before that while and a write after it.
-    async fn work(&self) {
+    pub(super) async fn work(&self) {
         let guarded = self.keys.iter().filter(|_| self.call.mode == Mode::Exclusive);
         for (key, token) in guarded {
             let read = Request { body: self.id, key: key.clone(), token: *token, write: None };
@@ -123,6 +62,35 @@ impl<'a, K> Body<'a, K> {
         }
     }
 
+    /// Works until the lock is lost, which nothing else stops beside a guard or a campaign. The
+    /// write then goes out all the same, as it would from a process that was frozen just after it
+    /// had checked its lease.
+    pub(super) async fn work_while_held(self) {
+        tokio::select! {
+            biased;
+            _ = self.lease.lost() => {}
+            () = self.work() => {}
+        }
+        let (context, late) = (self.context, self.unsent.take());
+        drop(self);
+        for write in late {
+            context.store.ask(write).await;
+        }
+    }
+
+    /// Looks itself up in the store, which must show its label.
+    pub(super) async fn check_label(&self) {
+        let (key, token) = &self.keys[0];
+        let Ok(lock) = self.context.locks.inspect(key).await else { return };
+        let label = self.context.orders.worker.label();
+        for holder in lock.holders.iter().filter(|holder| holder.fence == Some(*token)) {
+            if holder.caller.as_ref().and_then(|caller| caller.label.as_deref()) != Some(&label) {
+                let surprise = format!("{key} is held by {label}, and shows {holder:?}");
+                self.context.journal.record(&Event::Surprise(surprise));
+            }
+        }
+    }
+
     fn glance(&self) {
         let (now, remaining) = (Time::now(), self.lease.remaining());
         if !remaining.is_zero() {
@@ -137,6 +105,7 @@ impl<K> Drop for Body<'_, K> {
         self.glance();
         let loss = self.lease.loss().map(|reason| match reason {
             LossReason::Expired => Loss::Expired,
+            LossReason::MaxHold => Loss::MaxHold,
             _ => Loss::Gone,
         });
         let exit = Exit { body: self.id, at, deadline: self.deadline.get(), loss };

@@ -1,32 +1,34 @@
-//! Records when this worker's bodies could not have been stopped, and why.
+//! Records when this worker's bodies could not have been stopped, or its leases renewed.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::Context;
 use crate::clock::Time;
-use crate::history::{Event, Stall};
+use crate::history::{Event, Lag, Stall};
+use crate::run_queue::RunQueue;
 
 const BEAT: Duration = Duration::from_millis(10);
 const SHORTEST_STALL: Duration = Duration::from_millis(40);
 
 pub(super) async fn run(context: Rc<Context>) {
-    let (mut from, mut before) = (Time::now(), time_without_a_core());
+    let worker = context.orders.worker;
+    let (mut from, mut own, mut watchdog) = (Time::now(), RunQueue::of("/proc/thread-self"), None);
     loop {
         tokio::time::sleep(BEAT).await;
-        let (to, after) = (Time::now(), time_without_a_core());
+        let (to, starved) = (Time::now(), own.waited());
         if to - from >= SHORTEST_STALL {
-            let starved = after.saturating_sub(before);
-            let stall = Stall { worker: context.orders.worker, from, to, starved };
-            context.journal.record(&Event::Stall(stall));
+            context.journal.record(&Event::Stall(Stall { worker, from, to, starved }));
         }
-        (from, before) = (to, after);
+        watchdog = watchdog.or_else(|| RunQueue::named("lock-watchdog"));
+        let mut waited = watchdog.as_mut().map_or(Duration::ZERO, RunQueue::waited);
+        // This thread renews nothing, but a long wait makes a body start late on its lease.
+        if starved >= SHORTEST_STALL {
+            waited = waited.max(starved);
+        }
+        if let Some(lag) = Lag::if_notable(Some(worker), to, waited) {
+            context.journal.record(&Event::Lag(lag));
+        }
+        from = to;
     }
-}
-
-/// This thread's total time on a run queue. Zero where the kernel does not say, so that
-/// starvation excuses nothing there.
-fn time_without_a_core() -> Duration {
-    let text = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    Duration::from_nanos(text.split(' ').nth(1).and_then(|field| field.parse().ok()).unwrap_or(0))
 }

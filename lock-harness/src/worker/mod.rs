@@ -1,10 +1,13 @@
 //! A worker process: takes locks until its standard input closes.
 
 mod body;
+mod call;
 mod calls;
 mod context;
+mod duties;
 mod heartbeat;
 mod shifts;
+mod styles;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -17,12 +20,14 @@ use tokio::task::{JoinSet, LocalSet};
 use self::context::Context;
 use crate::connect::connect;
 use crate::orders::Orders;
-use crate::{fenced, journal};
+use crate::{fenced, journal, keys};
 
 const TASKS: usize = 8;
 
 /// Time for the repeated releases that chase a cancelled acquire.
 const LINGER: Duration = Duration::from_millis(600);
+/// Each of them waits for its answer.
+const LINGER_ROUND_TRIPS: u32 = 4;
 
 pub(crate) async fn work(orders: &str) -> Result<()> {
     // A frozen worker would not notice its input closing.
@@ -52,7 +57,14 @@ async fn take_locks(context: Rc<Context>) -> Result<()> {
     for _ in 0..TASKS {
         tasks.spawn_local(calls::run(Rc::clone(&context), random.fork()));
     }
-    tasks.spawn_local(calls::bursts(Rc::clone(&context), random.fork()));
+    for _ in 0..calls::burst_tasks(context.orders.round_trip) {
+        tasks.spawn_local(calls::bursts(Rc::clone(&context), random.fork()));
+    }
+    for key in keys::hot() {
+        tasks.spawn_local(calls::queue_up(Rc::clone(&context), key, random.fork()));
+    }
+    tasks.spawn_local(duties::jobs(Rc::clone(&context), random.fork()));
+    tasks.spawn_local(duties::lead(Rc::clone(&context), random.fork()));
     tasks.spawn_local(shifts::hold(Rc::clone(&context), random.fork()));
     tasks.spawn_local(shifts::challenge(Rc::clone(&context), random.fork()));
 
@@ -63,6 +75,6 @@ async fn take_locks(context: Rc<Context>) -> Result<()> {
     };
     tasks.shutdown().await;
     context.locks.shutdown().await;
-    tokio::time::sleep(LINGER).await;
+    tokio::time::sleep(LINGER + context.orders.round_trip * LINGER_ROUND_TRIPS).await;
     Ok(())
 }

@@ -1,8 +1,13 @@
 //! Small histories, each with one thing wrong or one thing excused. Times are in milliseconds.
 
+mod losses;
+mod options;
+
 use super::*;
 use crate::history::Mode::{Exclusive, Permits, Shared};
-use crate::history::{Access, BodyId, Entry, Exit, Fault, Leftover, Mode, Request, Stall, Worker};
+use crate::history::{
+    Access, BodyId, Entry, Exit, Fault, Leftover, Mode, Request, Stall, Terms, Worker,
+};
 use crate::keys;
 use crate::kind::Kind;
 
@@ -25,7 +30,8 @@ impl History {
         self.entries.push(Entry {
             body,
             worker: worker(body),
-            ttl: Duration::from_secs(15),
+            terms: Terms::renewed(Duration::from_secs(15)),
+            leads: false,
             mode,
             keys,
             within: None,
@@ -206,6 +212,16 @@ fn a_stall_excuses_only_if_the_kernel_shows_starvation() {
 }
 
 #[test]
+fn stalls_add_up_only_if_one_follows_the_other() {
+    for (from, starved, excused) in [(1803, 180, true), (1900, 90, false), (1803, 10, false)] {
+        let mut history = overstay();
+        history.freeze(0, 500, 1800);
+        history.stall(0, from, 1995, starved);
+        assert_eq!(history.broken(), [Rule::Overlap][..usize::from(!excused)]);
+    }
+}
+
+#[test]
 fn a_body_frozen_before_its_first_step_is_excused() {
     let mut history = of(&[(Exclusive, 2, 1000, 1600), (Exclusive, 1, 1500, 1501)]);
     (history.entry(1).asked, history.exits[1].deadline) = (ms(0), ms(1500));
@@ -271,7 +287,7 @@ fn a_lease_may_run_out_on_the_replicas_of_an_isolated_primary() {
     for (ttl, broken) in [(200, NONE.as_slice()), (15_000, &[Rule::Forgotten])] {
         let mut history = History::default();
         let body = history.body(Exclusive, 1, 100, 500);
-        history.entry(body).ttl = Duration::from_millis(ttl);
+        history.entry(body).terms.ttl = Duration::from_millis(ttl);
         history.exits[0].loss = Some(Loss::Gone);
         history.fault(Kind::IsolatePrimary, 9, 200, 600);
         assert_eq!(history.broken(), broken);
@@ -299,11 +315,17 @@ fn recovery_lasts_until_every_seat_has_had_every_hot_key() {
 }
 
 #[test]
+fn distance_adds_to_the_time_for_recovery() {
+    let round_trips = vec![Duration::ZERO, Duration::from_millis(150)];
+    assert_eq!(recovery_limit(&History { round_trips, ..History::default() }).as_secs(), 45);
+}
+
+#[test]
 fn only_what_a_fault_stranded_and_will_expire_may_be_left() {
     for (since, allowed) in [(Some(150), true), (Some(250), false), (None, false)] {
         let mut history = History::default();
         history.fault(Kind::KillWorker, 0, 100, 200);
-        history.leftovers.push(Leftover { what: "k".into(), since: since.map(ms) });
+        history.leftovers.push(Leftover { what: "k".into(), label: None, since: since.map(ms) });
         assert_eq!(history.broken(), [Rule::Leftover][..usize::from(!allowed)]);
     }
 }
