@@ -21,7 +21,7 @@ use self::supervise::End;
 use crate::args::{RunArgs, StoreArgs};
 use crate::failure::{Failure, Status};
 
-const SECOND_RELEASE: Duration = Duration::from_secs(3);
+const SECOND_RELEASE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(store: &StoreArgs, args: &RunArgs) -> Result<u8, Failure> {
     launcher::check(&args.command[0])?;

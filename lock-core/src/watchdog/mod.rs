@@ -121,7 +121,13 @@ impl Watchdog {
             let on_own_thread = shared.backend.clock == Clock::Real;
             (self.calls.enter(), on_own_thread.then(exit::delay_exit))
         });
+        // Whatever broke the caller's connection may have broken the watchdog's too.
+        let suspect = pending.has_failed() && shared.backend.capabilities.prepare_renewals;
+        let check = suspect.then(|| Box::pin(shared.readiness.prepare(runtime)));
         runtime.spawn(async move {
+            if let Some(check) = check {
+                let _ = within(shared.backend.patience, check).await;
+            }
             pending.clear_away(&shared.backend, &shared.retries, awaited).await;
             drop(chore);
         });

@@ -21,6 +21,8 @@ pub(crate) struct PendingRelease {
     lifetime: Duration,
     unanswered: bool,
     released: bool,
+    /// The caller has tried, in vain.
+    failed: bool,
 }
 
 impl PendingRelease {
@@ -41,6 +43,7 @@ impl PendingRelease {
             lifetime: rules::lifetime_in_store(options.ttl.get(), options.min_hold.get()),
             unanswered,
             released: false,
+            failed: false,
         }
     }
 
@@ -50,6 +53,10 @@ impl PendingRelease {
 
     pub(super) fn is_released(&self) -> bool {
         self.released
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed && !self.released
     }
 
     pub(crate) fn needs_clearing(&self) -> bool {
@@ -76,6 +83,7 @@ impl PendingRelease {
             // `NotHeld` may be the work of the first attempt.
             return (!first.may_have_applied()).then_some(answer);
         }
+        self.failed = true;
         tracing::warn!(lock = self.name, error = %first, "lock release failed; retrying in the background");
         None
     }

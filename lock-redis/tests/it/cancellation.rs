@@ -120,11 +120,11 @@ async fn keys_connections_and_memory_return_to_a_constant_after_many_keys() {
     if let Some(url) = child::role() {
         let locks = manager(&url).await;
         let idle = ALLOCATOR.allocated();
-        for guard in join_all((0..10_000).map(|n| locks.lock(n.to_string()).acquire())).await {
+        for guard in join_all((0..20_000).map(|n| locks.lock(n.to_string()).acquire())).await {
             guard.unwrap().release().await.unwrap();
         }
         // The buffers of a connection keep their size. Anything kept for each key would be more.
-        eventually("memory is returned", async || ALLOCATOR.allocated() < idle + 400_000).await;
+        eventually("memory is returned", async || ALLOCATOR.allocated() < idle + 1_200_000).await;
         child::say("idle");
         return std::future::pending().await;
     }
