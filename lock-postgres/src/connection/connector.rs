@@ -120,15 +120,6 @@ impl Connector {
         each.saturating_mul(self.config.get_hosts().len().max(1) as u32)
     }
 
-    /// Asks the server to cancel the statement that `client` is running.
-    pub(crate) async fn cancel(&self, client: &Client) -> Result<(), Error> {
-        match &self.security {
-            Security::Plain => client.cancel_token().cancel_query(NoTls).await,
-            #[cfg(feature = "tls")]
-            Security::Tls(tls) => client.cancel_token().cancel_query(tls.clone()).await,
-        }
-    }
-
     /// A new connection, which hands the payload of each notification to `hear`.
     pub(crate) async fn connect(
         &self,

@@ -1,6 +1,5 @@
 //! What all the connections of one backend have in common.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use lock_core::backend::{Handoff, Notices, Routine, uptime};
@@ -12,7 +11,7 @@ use crate::connection::graces::Graces;
 use crate::table::LeaseTable;
 
 pub(crate) struct Database {
-    pub(crate) connector: Arc<Connector>,
+    pub(crate) connector: Connector,
     pub(crate) table: LeaseTable,
     pub(crate) create_table: bool,
     pub(crate) pool_size: usize,
@@ -21,6 +20,10 @@ pub(crate) struct Database {
     pub(crate) notices: Notices,
     pub(crate) health: Mutex<Health>,
     pub(crate) probes: Routine,
+    /// The tags of sessions whose statements got no answer, and have yet to be ended.
+    pub(crate) overdue: Mutex<Vec<String>>,
+    /// Held by whoever is ending those.
+    pub(crate) ending: tokio::sync::Mutex<()>,
 }
 
 impl Database {
@@ -32,7 +35,7 @@ impl Database {
         graces: Graces,
     ) -> Self {
         Self {
-            connector: Arc::new(connector),
+            connector,
             table,
             create_table,
             pool_size,
@@ -40,6 +43,8 @@ impl Database {
             notices: Notices::new(),
             health: Mutex::new(Health::new(graces)),
             probes: Routine::new(PROBE_EVERY),
+            overdue: Mutex::default(),
+            ending: tokio::sync::Mutex::default(),
         }
     }
 

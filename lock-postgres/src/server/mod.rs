@@ -7,4 +7,5 @@ pub(crate) mod session;
 pub(crate) mod verdict;
 
 mod health;
+mod overdue;
 mod survey;

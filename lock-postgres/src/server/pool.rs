@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_postgres::Row;
 
 use super::database::Database;
+use super::overdue;
 use super::pooled::Pooled;
 use super::session::{Opener, Parameter, StatementFailure};
 use super::survey::{self, Finding};
@@ -221,8 +222,9 @@ impl Connections {
                 *self.renewing.lock() = Weak::new();
                 self.pool.retain(|_, _| false);
                 // It keeps its place in the pool meanwhile, since it keeps one on the server.
+                let database = Arc::clone(&self.database);
                 tokio::spawn(async move {
-                    if !session.interrupt().await {
+                    if !overdue::recover(&database, &session).await {
                         session.discard();
                     }
                 });

@@ -6,18 +6,14 @@ use std::time::Duration;
 
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use lock_core::BackendError;
-use lock_core::backend::uptime;
-use tokio::time::{Instant, timeout, timeout_at};
+use lock_core::backend::{OwnerToken, uptime};
+use tokio::time::{Instant, timeout_at};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::database::Database;
-use crate::connection::connector::Connector;
 use crate::error;
-
-/// Enough for a request to cancel, which needs a connection of its own, at a round trip of 200 ms.
-const INTERRUPTION: Duration = Duration::from_millis(1500);
 
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -27,7 +23,8 @@ pub(crate) struct Session {
     pub(crate) opened: Duration,
     /// A silent server would otherwise keep it waiting for ever.
     driver: AbortOnDropHandle<()>,
-    connector: Arc<Connector>,
+    /// A comment that begins each statement, by which it is found on the server, even through a pooler.
+    pub(crate) tag: String,
 }
 
 /// Why a statement gave no rows.
@@ -44,7 +41,7 @@ impl Session {
             client,
             opened,
             driver: AbortOnDropHandle::new(tokio::spawn(driver)),
-            connector: Arc::clone(&database.connector),
+            tag: format!("/*{}*/", OwnerToken::random()),
         })
     }
 
@@ -55,31 +52,14 @@ impl Session {
         parameters: &[Parameter<'_>],
         deadline: Instant,
     ) -> Result<Vec<Row>, StatementFailure> {
+        let sql = [&self.tag, sql].concat();
         loop {
-            match timeout_at(deadline, self.client.query_typed(sql, parameters)).await {
+            match timeout_at(deadline, self.client.query_typed(&sql, parameters)).await {
                 Ok(Err(cause)) if error::is_collision(&cause) && Instant::now() < deadline => {}
                 Ok(outcome) => return outcome.map_err(StatementFailure::Failed),
                 Err(_) => return Err(StatementFailure::Silence),
             }
         }
-    }
-
-    /// Ends a statement that got no answer, and says whether the session can be used again. Closing
-    /// the socket would not end one that waits for a standby, and its process would stay.
-    pub(crate) async fn interrupt(&self) -> bool {
-        let answers = self.client.check_connection();
-        let cancel = async {
-            let _ = self.connector.cancel(&self.client).await;
-            std::future::pending().await
-        };
-        let either = async {
-            tokio::select! {
-                biased;
-                answer = answers => answer.is_ok(),
-                never = cancel => never,
-            }
-        };
-        timeout(INTERRUPTION, either).await.unwrap_or(false)
     }
 
     pub(crate) fn is_usable(&self, database: &Database) -> bool {

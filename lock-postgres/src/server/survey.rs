@@ -13,6 +13,7 @@ use tokio_postgres::{Error, Row};
 
 use super::database::Database;
 use super::health::Identity;
+use super::overdue;
 use super::session::{Session, StatementFailure};
 
 /// More than any one survey needs, unless other processes keep changing the marker.
@@ -121,7 +122,7 @@ pub(crate) async fn probe(database: Arc<Database>) -> bool {
             let finding = survey(&database, &session, deadline).await;
             let is_silent = matches!(finding, Err(StatementFailure::Silence));
             tokio::spawn(async move {
-                if !is_silent || session.interrupt().await {
+                if !is_silent || overdue::recover(&database, &session).await {
                     let _ = timeout(PROBE_PATIENCE, session.close()).await;
                 }
             });

@@ -11,6 +11,8 @@ mod failover;
 mod grants;
 mod model;
 mod rows;
+#[path = "../../../lock-testkit/tests/scenarios/mod.rs"]
+mod scenarios;
 mod setup;
 mod stalls;
 mod table;

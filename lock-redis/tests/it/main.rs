@@ -14,6 +14,8 @@ mod model;
 mod renewal;
 mod replicas;
 #[cfg(feature = "sentinel")]
+#[path = "../../../lock-testkit/tests/scenarios/mod.rs"]
+mod scenarios;
 mod sentinel;
 mod stalls;
 mod support;

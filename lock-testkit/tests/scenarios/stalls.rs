@@ -1,0 +1,152 @@
+//! A store that stalls.
+
+use futures_util::future::join_all;
+use lock_core::{Lease, LockGuard, LockManager};
+use lock_testkit::eventually;
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::time::Duration;
+use tokio::sync::RwLock;
+use tokio::time::{sleep, timeout};
+
+use super::steps::*;
+use crate::distance::{Site, backend};
+use crate::stalls::stall;
+
+/// Nearly the default `store_timeout`.
+const STALL: Duration = Duration::from_millis(3800);
+
+/// A holder of "k" and a queue behind it, all through the proxy.
+struct Line {
+    site: Site,
+    holder: LockGuard,
+    queue: Queue,
+    order: Vec<usize>,
+}
+
+impl Line {
+    async fn form(store_timeout: Option<Duration>) -> Self {
+        let site = Site::start().await;
+        let managers = join_all((0..4).map(async |_| {
+            let builder = LockManager::builder(backend(site.distant_url()).await);
+            match store_timeout {
+                Some(timeout) => builder.store_timeout(timeout).build(),
+                None => builder.build(),
+            }
+        }))
+        .await;
+        let holder = managers[0].lock("k").acquire().await.unwrap();
+        let (mut queue, mut order, waiters) = (Queue::default(), Vec::new(), 12 * scale());
+        for locks in managers.iter().cycle().take(waiters) {
+            queue.add(locks);
+            order = queue.order(&site.near).await;
+            // Waiters ask again each second. Spread over more than one, they never do so in order.
+            sleep(Duration::from_millis(1500) / waiters as u32).await;
+        }
+        assert!(order.is_sorted(), "{order:?}");
+        Self { site, holder, queue, order }
+    }
+
+    async fn drains_in_order(self) {
+        self.holder.release().await.unwrap();
+        self.queue.drains_in(&self.order).await;
+    }
+
+    async fn regroups_in_order(mut self) {
+        assert_eq!(self.queue.order(&self.site.near).await, self.order);
+        self.drains_in_order().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_server_does_not_reorder_a_queue() {
+    let line = Line::form(None).await;
+    stall(&line.site, STALL).await;
+    line.regroups_in_order().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
+    let line = Line::form(None).await;
+    stall(&line.site, STALL).await;
+    line.drains_in_order().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_link_does_not_reorder_a_queue() {
+    let line = Line::form(None).await;
+    line.site.proxy.go_silent();
+    sleep(STALL).await;
+    line.site.proxy.heal();
+    line.site.proxy.cut();
+    line.regroups_in_order().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_stall_within_a_raised_store_timeout_does_not_reorder_a_queue() {
+    let line = Line::form(Some(Duration::from_secs(20))).await;
+    stall(&line.site, Duration::from_secs(8)).await;
+    line.regroups_in_order().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waiters_that_froze_before_their_turn_cost_under_five_seconds_in_all() {
+    let site = Site::start().await;
+    let locks = site.distant().await;
+    let holder = site.near.lock("k").acquire().await.unwrap();
+    let count = 10 * scale();
+    let queued = async |count| {
+        let all = async || site.near.inspect("k").await.unwrap().waiters.len() == count;
+        eventually("the waiters queue", all).await;
+    };
+    let mut frozen = pin!(join_all((0..count).map(|_| locks.lock("k").acquire())));
+    let mut live = pin!(locks.lock("k").acquire());
+    tokio::select! {
+        ended = &mut frozen => panic!("they stopped waiting: {ended:?}"),
+        () = async {
+            queued(count).await;
+            tokio::select! {
+                ended = &mut live => panic!("it stopped waiting: {ended:?}"),
+                () = queued(count + 1) => {}
+            }
+        } => {}
+    }
+    // Nobody polls `frozen` from here on.
+    assert!(timeout(Duration::from_millis(2200), &mut live).await.is_err());
+    holder.release().await.unwrap();
+    drop(timeout(Duration::from_secs(5), live).await.expect("they held it up").unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn handed_over_locks_outlast_a_stall() {
+    let site = Site::start().await;
+    let (locks, keys) = (site.distant().await, 20 * scale());
+    let (bodies, stalled, over) = (Cell::new(0), RwLock::new(()), Cell::new(false));
+    let (errors, least_left) = (RefCell::new(Vec::new()), Cell::new(Duration::MAX));
+    let body = async |lease: Lease| {
+        least_left.set(least_left.get().min(lease.remaining()));
+        bodies.set(bodies.get() + 1);
+        sleep(Duration::from_millis(5)).await;
+        // Work that uses the same server stalls with it.
+        drop(stalled.read().await);
+    };
+    let callers = (0..keys * 3).map(async |n| {
+        for _ in (0..10_000).take_while(|_| !over.get()) {
+            let call = locks.lock((n % keys).to_string()).run(&body).await;
+            errors.borrow_mut().extend(call.err());
+        }
+    });
+    let mishap = async {
+        eventually("the keys change hands", async || bodies.get() > keys * 10).await;
+        let work = stalled.write().await;
+        stall(&site, Duration::from_secs(3)).await;
+        drop(work);
+        let before = bodies.get();
+        eventually("they do so again", async || bodies.get() > before + keys * 3).await;
+        over.set(true);
+    };
+    tokio::join!(join_all(callers), mishap);
+    let (errors, least_left) = (errors.into_inner(), least_left.get());
+    assert!(errors.is_empty(), "{} calls failed, the first with: {}", errors.len(), errors[0]);
+    assert!(least_left > DEFAULT_TTL * 2 / 3, "a body started with {least_left:?} left");
+}
