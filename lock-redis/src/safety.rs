@@ -15,6 +15,7 @@ const PROVISIONAL_LASTS: Duration = CONSULT_EVERY.saturating_add(Duration::from_
 pub(crate) enum Arbiter {
     /// Whichever server a new connection reaches.
     Address,
+    #[cfg(feature = "sentinel")]
     Sentinels,
     /// A majority of the cluster's primaries.
     Cluster,

@@ -113,8 +113,8 @@ impl LockManagerBuilder {
         self
     }
 
-    /// How long the store may fail or stay silent before a call gives [`LockError::Backend`].
-    /// One attempt gets half of it. 5 s unless set.
+    /// How long the store may fail or stay silent before a call gives
+    /// [`LockError::Backend`](crate::LockError::Backend). One attempt gets half of it. 5 s unless set.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.settings.store_timeout = timeout;
         self
