@@ -3,10 +3,43 @@
 use std::process::Command;
 use std::thread;
 
+use parking_lot::{Condvar, Mutex};
+
 /// Leaves several deployments enough of two cores.
 const LIGHT: &str = "--pause 200ms --burst 1";
 /// Distance adds seconds to each recovery, so only one run on each store has it.
 const NEAR: &str = "--round-trip 0";
+
+/// A share of the machine. On a starved one, sentinels fail over by themselves and every loss has
+/// an excuse.
+struct Room(usize);
+
+static TAKEN: Mutex<usize> = Mutex::new(0);
+static FREED: Condvar = Condvar::new();
+
+impl Room {
+    const ALL: usize = 7;
+
+    fn take(arguments: &str) -> Self {
+        let deployments = arguments.split(' ').take_while(|word| !word.starts_with("--"));
+        let weight = |name: &str| 1 + usize::from(name == "sentinel" || name.ends_with("cluster"));
+        let needed = match arguments.contains("--skip-renewals") {
+            true => Self::ALL,
+            false => deployments.map(weight).sum(),
+        };
+        let mut taken = TAKEN.lock();
+        FREED.wait_while(&mut taken, |taken| *taken + needed > Self::ALL);
+        *taken += needed;
+        Self(needed)
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        *TAKEN.lock() -= self.0;
+        FREED.notify_all();
+    }
+}
 
 struct Run {
     code: Option<i32>,
@@ -18,6 +51,7 @@ impl Run {
         // PostgreSQL may run as another user, who must be able to reach its directory.
         let shared = std::os::unix::fs::PermissionsExt::from_mode(0o755);
         let records = tempfile::Builder::new().permissions(shared).tempdir().unwrap();
+        let _room = Room::take(arguments);
         let mut command = Command::new(env!("CARGO_BIN_EXE_lock-harness"));
         let output = command.args(arguments.split(' ')).env("TMPDIR", records.path()).output();
         let output = output.unwrap();

@@ -104,6 +104,14 @@ impl Health {
             && self.membership.as_ref().is_none_or(|membership| !membership.slots.contains(slot))
     }
 
+    /// Lets the marker forget a replica only while the arbiter names this server. Otherwise the
+    /// replica that has gone may be the one that was promoted.
+    pub(super) fn limit_forgetting(&mut self, now: Duration) {
+        let may_forget = self.arbiter == Arbiter::Address || self.backing.is_vouched_for(now);
+        let usual = self.safety.periods(self.arbiter).replica_memory;
+        self.monitor.periods.replica_memory = if may_forget { usual } else { Duration::MAX };
+    }
+
     /// `database` sets apart the markers that SWAPDB would exchange.
     pub(super) fn describe(&self, database: i64, restarted: bool) -> Server {
         let attached = self.attached();
@@ -201,5 +209,38 @@ impl Health {
 
     fn attached(&self) -> Attached {
         self.info.replicas.unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lock_core::backend::monitor::{LocalClocks, Reading, Step};
+
+    use super::*;
+
+    #[test]
+    fn a_replica_that_has_gone_is_forgotten_only_on_the_arbiters_word() {
+        for (vouched, remembered) in [(true, 1), (false, 2)] {
+            let (mut health, mut marker) = (Health::new(Safety::default(), Arbiter::Cluster), None);
+            for second in 1..30 {
+                let now = Duration::from_secs(second);
+                let replicas = if second == 1 { 2 } else { 1 };
+                let server = Server { replicas, responsive: replicas, ..Server::default() };
+                if vouched {
+                    health.backing.vouch(now);
+                }
+                health.limit_forgetting(now);
+                let time = StoreTime { micros: second * 1_000_000, sent: now, received: now };
+                for _ in 0..3 {
+                    let stored = marker.as_ref().map(String::as_bytes);
+                    let reading = Reading { marker: stored, time, connected: Duration::ZERO };
+                    let (step, _) = health.monitor.observe(&reading, &server, LocalClocks::read());
+                    if let Step::Write(new) = step {
+                        marker = Some(new);
+                    }
+                }
+            }
+            assert_eq!(health.monitor.replicas(), remembered);
+        }
     }
 }

@@ -168,6 +168,7 @@ impl Surveyor {
     fn observe(&self, session: &Session, sighting: &Sighting, restarted: bool) -> Step {
         let database = self.connection.client().get_connection_info().redis_settings().db();
         let mut health = self.health.lock();
+        health.limit_forgetting(uptime());
         let server = health.describe(database, restarted);
         let (step, doubt) =
             health.monitor.observe(&sighting.reading(session), &server, LocalClocks::read());

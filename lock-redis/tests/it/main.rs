@@ -13,9 +13,9 @@ mod loss;
 mod model;
 mod renewal;
 mod replicas;
-#[cfg(feature = "sentinel")]
 #[path = "../../../lock-testkit/tests/scenarios/mod.rs"]
 mod scenarios;
+#[cfg(feature = "sentinel")]
 mod sentinel;
 mod stalls;
 mod support;
