@@ -58,6 +58,10 @@ async fn renew_key(
                 (sent, Err(no_answer(patience)))
             }
         };
+        // A lease that ran out meanwhile has expired, whatever the store says of it now.
+        if hold.loss(backend.now()).is_some() {
+            return None;
+        }
         match answer {
             Ok(Renewal::Renewed) => return Some(sent),
             Ok(Renewal::NotHeld) => hold.lose(LossReason::Gone, index),
