@@ -9,6 +9,8 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use crate::race::Standings;
 
 const WIDTH: i32 = 720;
+/// Ours and the two rivals. The bare client is no lock.
+const BARS: i32 = 3;
 const BAR: i32 = 20;
 const PANEL: i32 = 100;
 const LABELS: i32 = 90;
@@ -25,8 +27,9 @@ pub(crate) fn draw(path: &Path, workloads: &[Standings]) -> Result<()> {
     };
     for (workload, top) in workloads.iter().zip((0..).step_by(PANEL as usize)) {
         canvas.draw_text(&format!("{}, cycles/s", workload.title), &text(18), (12, top + 20))?;
-        let fastest = workload.rates.iter().map(|(_, rate)| *rate).fold(1.0, f64::max);
-        for (row, (name, rate)) in (0..).zip(&workload.rates) {
+        let fastest =
+            workload.rates.iter().take(BARS as usize).map(|(_, rate)| *rate).fold(1.0, f64::max);
+        for (row, (name, rate)) in (0..BARS).zip(&workload.rates) {
             let (y, end) =
                 (top + 34 + row * (BAR + 2), LABELS + (rate / fastest * LONGEST_BAR) as i32);
             let colour = if row == 0 { RGBColor(31, 111, 235) } else { RGBColor(175, 184, 193) };

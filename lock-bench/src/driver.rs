@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
+use cpu_time::ProcessTime;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
 /// Connections open and caches fill during this, before the clock starts.
-const WARM_UP: Duration = Duration::from_millis(150);
+const WARM_UP: Duration = Duration::from_millis(100);
 
 /// One way to take a lock, run a body and release.
 pub(crate) trait Lock: Send + Sync + 'static {
@@ -26,6 +27,8 @@ pub(crate) struct Shape {
     pub(crate) one_key: bool,
     pub(crate) padding: &'static str,
     pub(crate) body: Duration,
+    /// The longest of the random pauses between one caller's cycles.
+    pub(crate) pause: Duration,
     pub(crate) current_thread: bool,
 }
 
@@ -37,6 +40,7 @@ impl Shape {
             one_key: false,
             padding: "",
             body: Duration::ZERO,
+            pause: Duration::ZERO,
             current_thread: false,
         }
     }
@@ -74,7 +78,13 @@ pub(crate) struct Sample {
     pub(crate) per_second: f64,
     /// With the warm-up and the cycles under way at the end.
     pub(crate) all_cycles: u64,
+    /// Of this process, while the clock ran.
+    pub(crate) cpu_per_cycle: Option<Duration>,
+    /// On the clients' own threads, so all of them only on a current-thread runtime.
+    pub(crate) allocations: u64,
     pub(crate) p99_wait: Option<Duration>,
+    /// Only of callers who pause.
+    pub(crate) mean_cycle: Option<Duration>,
 }
 
 impl Sample {
@@ -82,7 +92,7 @@ impl Sample {
         Self {
             per_second: cycles as f64 / began.elapsed().as_secs_f64(),
             all_cycles: cycles,
-            p99_wait: None,
+            ..Self::default()
         }
     }
 }
@@ -93,6 +103,8 @@ struct Window {
     over: AtomicBool,
     counted: AtomicU64,
     all: AtomicU64,
+    allocations: AtomicU64,
+    busy_micros: AtomicU64,
 }
 
 pub(crate) fn runtime(current_thread: bool) -> Runtime {
@@ -108,30 +120,40 @@ pub(crate) fn drive<L: Lock>(
 ) -> Sample {
     let (window, connected) = (Arc::new(Window::default()), Barrier::new(shape.clients + 1));
     let client = || {
-        runtime(shape.current_thread).block_on(async {
-            let lock = Arc::new(connect().await);
-            connected.wait();
-            let callers = (0..shape.callers)
-                .map(|_| call_until_over(Arc::clone(&lock), shape, Arc::clone(&window)));
-            JoinSet::from_iter(callers).join_all().await.concat()
-        })
+        let (runtime, mut waits) = (runtime(shape.current_thread), Vec::new());
+        let lock = Arc::new(runtime.block_on(connect()));
+        connected.wait();
+        let callers = (0..shape.callers)
+            .map(|_| call_until_over(Arc::clone(&lock), shape, Arc::clone(&window)));
+        let allocations = allocation_counter::measure(|| {
+            waits = runtime.block_on(async { JoinSet::from_iter(callers).join_all().await });
+        });
+        window.allocations.fetch_add(allocations.count_total, Ordering::Relaxed);
+        runtime.block_on(async { drop(lock) });
+        waits.concat()
     };
     std::thread::scope(|scope| {
         let clients: Vec<_> = (0..shape.clients).map(|_| scope.spawn(client)).collect();
         connected.wait();
         std::thread::sleep(WARM_UP);
-        let began = Instant::now();
+        let (began, cpu) = (Instant::now(), ProcessTime::now());
         window.open.store(true, Ordering::Relaxed);
         std::thread::sleep(length);
         window.over.store(true, Ordering::Relaxed);
-        let elapsed = began.elapsed();
+        let (elapsed, cpu) = (began.elapsed(), cpu.elapsed());
 
         let mut waits: Vec<Duration> =
             clients.into_iter().flat_map(|client| client.join().unwrap()).collect();
         waits.sort_unstable();
+        let counted = window.counted.load(Ordering::Relaxed);
+        let per_cycle = |total: Duration| total.checked_div(counted as u32);
+        let busy = Duration::from_micros(window.busy_micros.load(Ordering::Relaxed));
         Sample {
-            per_second: window.counted.load(Ordering::Relaxed) as f64 / elapsed.as_secs_f64(),
+            per_second: counted as f64 / elapsed.as_secs_f64(),
             all_cycles: window.all.load(Ordering::Relaxed),
+            cpu_per_cycle: per_cycle(cpu),
+            allocations: window.allocations.load(Ordering::Relaxed),
+            mean_cycle: per_cycle(busy).filter(|_| !shape.pause.is_zero()),
             p99_wait: waits.get(waits.len() * 99 / 100).copied(),
         }
     })
@@ -141,17 +163,25 @@ pub(crate) fn drive<L: Lock>(
 async fn call_until_over(lock: Arc<impl Lock>, shape: Shape, window: Arc<Window>) -> Vec<Duration> {
     let first = u64::from(rand::random::<u32>()) * 1_000_000;
     let (mut waits, mut counted, mut all) = (Vec::new(), 0, 0);
+    let pauses = !shape.pause.is_zero();
     while !window.over.load(Ordering::Relaxed) {
         let turn = Turn {
             number: if shape.one_key { 0 } else { first + all },
             padding: shape.padding,
             body: shape.body,
         };
-        let asked = (!shape.body.is_zero()).then(Instant::now);
+        if pauses {
+            tokio::time::sleep(shape.pause.mul_f64(rand::random())).await;
+        }
+        let asked = (pauses || !shape.body.is_zero()).then(Instant::now);
         let entered = lock.cycle(turn).await;
         all += 1;
         if window.open.load(Ordering::Relaxed) {
-            counted += u64::from(!window.over.load(Ordering::Relaxed));
+            let in_time = !window.over.load(Ordering::Relaxed);
+            counted += u64::from(in_time);
+            if let Some(asked) = asked.filter(|_| pauses && in_time) {
+                window.busy_micros.fetch_add(asked.elapsed().as_micros() as u64, Ordering::Relaxed);
+            }
             waits.extend(entered.zip(asked).map(|(entered, asked)| entered - asked));
         }
     }

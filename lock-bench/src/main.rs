@@ -1,7 +1,9 @@
 //! Times the lock crates beside rslock and hand-written locks, on servers that it starts itself.
 
+mod bare;
 mod chart;
 mod compile;
+mod distance;
 mod driver;
 mod held;
 mod layer;
@@ -45,6 +47,9 @@ struct Args {
 fn main() -> Result<()> {
     if let Some(order) = held::order_for_child() {
         return held::run_child(&order);
+    }
+    if let Some(order) = distance::order_for_child() {
+        return distance::run_child(&order);
     }
     let args = Args::parse();
     ensure!(!cfg!(debug_assertions), "figures from a debug build mean nothing: add --release");

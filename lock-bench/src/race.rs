@@ -1,13 +1,17 @@
 //! Interleaves the entrants of one workload, and reports their medians.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::driver::{Lock, Sample, Shape, drive};
 use crate::server_stats::ServerStats;
 
 pub(crate) const HEADER: &str = "\
-| Workload | Entrant | Cycles/s | Spread | First entrant's ratio | Redis CPU/cycle | p99 wait |
-|---|---|--:|--:|--:|--:|--:|";
+| Workload | Entrant | Cycles/s | Spread | First entrant's ratio | Client CPU | Allocations | Redis CPU | Time |
+|---|---|--:|--:|--:|--:|--:|--:|--:|";
+
+/// The length of the extra round in which allocations are counted.
+const COUNTING: Duration = Duration::from_millis(150);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Plan {
@@ -21,7 +25,14 @@ type Run<'a> = Box<dyn Fn(Duration) -> Sample + 'a>;
 pub(crate) struct Race<'a> {
     title: &'a str,
     stats: Option<ServerStats>,
-    entrants: Vec<(&'static str, Run<'a>)>,
+    entrants: Vec<Entrant<'a>>,
+}
+
+struct Entrant<'a> {
+    name: &'static str,
+    run: Run<'a>,
+    /// The same on a current-thread runtime, where one thread makes all the allocations.
+    on_one_thread: Option<Run<'a>>,
 }
 
 /// A workload's title, and each entrant's median rate.
@@ -36,12 +47,19 @@ impl<'a> Race<'a> {
     }
 
     pub(crate) fn enter<L: Lock>(
-        self,
+        mut self,
         name: &'static str,
         shape: Shape,
         connect: impl AsyncFn() -> L + Sync + 'a,
     ) -> Self {
-        self.enter_with(name, move |length| drive(shape, length, &connect))
+        let connect = Rc::new(connect);
+        let run = |shape| -> Run<'a> {
+            let connect = Rc::clone(&connect);
+            Box::new(move |length| drive(shape, length, &*connect))
+        };
+        let on_one_thread = Some(run(Shape { current_thread: true, ..shape }));
+        self.entrants.push(Entrant { name, run: run(shape), on_one_thread });
+        self
     }
 
     pub(crate) fn enter_with(
@@ -49,7 +67,7 @@ impl<'a> Race<'a> {
         name: &'static str,
         run: impl Fn(Duration) -> Sample + 'a,
     ) -> Self {
-        self.entrants.push((name, Box::new(run)));
+        self.entrants.push(Entrant { name, run: Box::new(run), on_one_thread: None });
         self
     }
 
@@ -64,7 +82,7 @@ impl<'a> Race<'a> {
             // Each round starts with another entrant, so that none always follows the same one.
             for index in (0..self.entrants.len()).map(|turn| (turn + round) % self.entrants.len()) {
                 let before = cpu();
-                let sample = self.entrants[index].1(plan.round);
+                let sample = (self.entrants[index].run)(plan.round);
                 results[index].push((sample, (cpu() - before) * 1e6 / sample.all_cycles as f64));
                 eprint!(".");
             }
@@ -72,21 +90,30 @@ impl<'a> Race<'a> {
         eprintln!();
 
         let mut rates: Vec<(&'static str, f64)> = Vec::new();
-        for ((name, _), rounds) in self.entrants.iter().zip(&results) {
+        for (Entrant { name, on_one_thread, .. }, rounds) in self.entrants.iter().zip(&results) {
             let sorted = sorted(rounds.iter().map(|(sample, _)| sample.per_second));
             let rate = sorted[sorted.len() / 2];
             let spread = (sorted[sorted.len() - 1] - sorted[0]) / rate * 50.0;
             let ratio = rates.first().map(|(_, first)| format!("{:.2}x", first / rate));
             let cpu = self.stats.as_ref().and(median(rounds.iter().map(|(_, cpu)| *cpu)));
-            let wait = median(
-                rounds.iter().filter_map(|(sample, _)| Some(sample.p99_wait?.as_secs_f64() * 1e3)),
-            );
+            let millis = |of: fn(&Sample) -> Option<Duration>| {
+                median(
+                    rounds.iter().filter_map(|(sample, _)| Some(of(sample)?.as_secs_f64() * 1e3)),
+                )
+            };
+            let wait = millis(|sample| sample.p99_wait).map(|it| format!("p99 wait {it:.1} ms"));
+            let cycle = millis(|sample| sample.mean_cycle).map(|it| format!("cycle {it:.1} ms"));
+            let client = millis(|sample| sample.cpu_per_cycle);
+            let counted = on_one_thread.as_ref().filter(|_| !plan.alone).map(|run| run(COUNTING));
+            let allocations = counted.map(|it| it.allocations as f64 / it.all_cycles as f64);
             println!(
-                "| {} | {name} | {rate:.0} | ±{spread:.0}% | {} | {} | {} |",
+                "| {} | {name} | {rate:.0} | ±{spread:.0}% | {} | {} | {} | {} | {} |",
                 if rates.is_empty() { self.title } else { "" },
                 ratio.unwrap_or_default(),
+                client.map(|millis| format!("{:.2} µs", millis * 1e3)).unwrap_or_default(),
+                allocations.map(|count| format!("{count:.1}")).unwrap_or_default(),
                 cpu.map(|micros| format!("{micros:.1} µs")).unwrap_or_default(),
-                wait.map(|millis| format!("{millis:.1} ms")).unwrap_or_default(),
+                wait.or(cycle).unwrap_or_default(),
             );
             rates.push((name, rate));
         }

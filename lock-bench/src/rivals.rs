@@ -10,6 +10,17 @@ use crate::driver::{Lock, Turn};
 
 const TTL: Duration = Duration::from_secs(30);
 
+pub(crate) async fn connect(url: &str) -> MultiplexedConnection {
+    let address = url
+        .into_connection_info()
+        .unwrap()
+        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let config = AsyncConnectionConfig::new().set_response_timeout(Some(TTL));
+    let connection =
+        Client::open(address).unwrap().get_multiplexed_async_connection_with_config(&config).await;
+    connection.unwrap()
+}
+
 /// With its default retry settings.
 pub(crate) struct Rslock(rslock::LockManager);
 
@@ -40,17 +51,8 @@ pub(crate) struct ByHand {
 
 impl ByHand {
     pub(crate) async fn connect(url: &str) -> Self {
-        let address = url
-            .into_connection_info()
-            .unwrap()
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let config = AsyncConnectionConfig::new().set_response_timeout(Some(TTL));
-        let connection = Client::open(address)
-            .unwrap()
-            .get_multiplexed_async_connection_with_config(&config)
-            .await;
         let release = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
-        Self { connection: connection.unwrap(), release: Script::new(release) }
+        Self { connection: connect(url).await, release: Script::new(release) }
     }
 }
 

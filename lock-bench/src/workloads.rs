@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use lock_redis::RedisBackend;
-use lock_testkit::{MemoryBackend, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
+use lock_testkit::{MemoryBackend, RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
 
+use crate::bare::Bare;
+use crate::distance::Distance;
 use crate::driver::{Shape, runtime};
 use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
@@ -14,13 +16,19 @@ use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
 use crate::{compile, held, layer, lockctl, postgres, queue};
 
-pub(crate) const NAMES: [&str; 21] = [
+pub(crate) const NAMES: [&str; 27] = [
     "256",
+    "4096-at-1ms",
     "16",
     "1",
     "one-key",
     "one-key-far",
     "4096",
+    "1024-at-1ms",
+    "4096-at-10ms",
+    "occasional",
+    "other-sizes",
+    "far-interfaces",
     "current-thread",
     "long-keys",
     "replicated",
@@ -43,7 +51,12 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
     let server = runtime(true).block_on(RedisServer::start())?;
     let stats = || Some(ServerStats::of([server.address()]));
     let url = &server.url();
-    let versus = |title, shape| three_way(Race::new(title, stats()), shape, url).run(plan);
+    let versus = |title, shape| with_rivals(Race::new(title, stats()), shape, url).run(plan);
+    let afar = |title, shape, millis| -> Result<Standings> {
+        let distance = Distance::to(server.address(), Duration::from_millis(millis))?;
+        let url = server.url_via(distance.address);
+        Ok(with_rivals(Race::new(title, stats()), shape, &url).run(plan))
+    };
     let loaded = Shape::distinct(256);
     let contended = Shape {
         clients: 4,
@@ -60,13 +73,32 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
         "one-key" => {
             return Ok(Some(versus("One key, 4 clients x 8 callers, 200 µs body", contended)));
         }
-        "one-key-far" => {
-            let proxy = Proxy::start(server.address())?;
-            proxy.delay(Duration::from_millis(1));
-            let url = server.url_via(proxy.address());
-            return Ok(Some(
-                three_way(Race::new("The same, 1 ms each way", stats()), contended, &url).run(plan),
-            ));
+        "one-key-far" => return afar("The same, 2 ms round trip", contended, 2).map(Some),
+        "4096-at-1ms" => {
+            return afar("4,096 callers, 1 ms round trip", Shape::distinct(4096), 1).map(Some);
+        }
+        "1024-at-1ms" => drop(afar("1,024 callers, 1 ms round trip", Shape::distinct(1024), 1)?),
+        "4096-at-10ms" => drop(afar("4,096 callers, 10 ms round trip", Shape::distinct(4096), 10)?),
+        "occasional" => {
+            let shape = Shape { pause: Duration::from_millis(100), ..Shape::distinct(100) };
+            afar("100 callers who pause, 10 ms round trip", shape, 10)?;
+        }
+        "other-sizes" => {
+            versus("4 callers", Shape::distinct(4));
+            versus("64 callers", Shape::distinct(64));
+            afar("64 callers, 1 ms round trip", Shape::distinct(64), 1)?;
+            afar("20,000 callers, 30 ms round trip", Shape::distinct(20_000), 30)?;
+        }
+        "far-interfaces" => {
+            let distance = Distance::to(server.address(), Duration::from_millis(3))?;
+            let (url, shape) = (&server.url_via(distance.address), Shape::distinct(3000));
+            Race::new("3,000 callers, 3 ms round trip, by interface", stats())
+                .enter("attribute", shape, async || Attribute(on_redis(url).await))
+                .enter("released guard", shape, async || ours::ReleasedGuard(on_redis(url).await))
+                .enter("dropped guard", shape, async || ours::DroppedGuard(on_redis(url).await))
+                .enter("layer", shape, async || layer::Layered::new(on_redis(url).await))
+                .enter("rslock", shape, async || Rslock::standalone(url))
+                .run(plan);
         }
         "4096" => drop(versus("4,096 callers", Shape::distinct(4096))),
         "current-thread" => {
@@ -162,10 +194,15 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
     Ok(None)
 }
 
-fn three_way<'a>(race: Race<'a>, shape: Shape, url: &'a str) -> Race<'a> {
-    race.enter("ours", shape, async || Attribute(on_redis(url).await))
+fn with_rivals<'a>(race: Race<'a>, shape: Shape, url: &'a str) -> Race<'a> {
+    let race = race
+        .enter("ours", shape, async || Attribute(on_redis(url).await))
         .enter("rslock", shape, async || Rslock::standalone(url))
-        .enter("by hand", shape, async || ByHand::connect(url).await)
+        .enter("by hand", shape, async || ByHand::connect(url).await);
+    if shape.one_key {
+        return race;
+    }
+    race.enter("bare", shape, async move || Bare::connect(url, shape.callers).await)
 }
 
 /// Only ours waits for the replica.
@@ -173,7 +210,7 @@ fn replicated(plan: Plan) -> Result<()> {
     let pair = runtime(true).block_on(RedisReplicaPair::builder().direct().start())?;
     for (title, callers) in [("256 callers, one replica", 256), ("1 caller, one replica", 1)] {
         let stats = ServerStats::of([pair.primary().address()]);
-        three_way(Race::new(title, Some(stats)), Shape::distinct(callers), &pair.url()).run(plan);
+        with_rivals(Race::new(title, Some(stats)), Shape::distinct(callers), &pair.url()).run(plan);
     }
     Ok(())
 }

@@ -139,7 +139,8 @@ impl LockBackend for PostgresBackend {
                 if may_be_free && let Some(fence) = insert().await? {
                     return Ok(Acquisition::Granted { fence });
                 }
-                if let Some(answer) = client.contended.acquire(claim).await? {
+                // Boxed, to keep the usual call's future small.
+                if let Some(answer) = Box::pin(client.contended.acquire(claim)).await? {
                     return Ok(answer);
                 }
                 may_be_free = true;
@@ -173,7 +174,7 @@ impl LockBackend for PostgresBackend {
         {
             return Ok(Release::Released);
         }
-        client.contended.release(claim).await
+        Box::pin(client.contended.release(claim)).await
     }
 
     async fn prepare_renewals(&self) -> Result<(), BackendError> {

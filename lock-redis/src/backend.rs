@@ -13,14 +13,12 @@ use lock_core::backend::{
 };
 use lock_core::{BackendError, LockBackend, LockInfo, Mode};
 
-use crate::failure::{Failure, Remedy};
+use crate::failure::Failure;
 use crate::format::snapshot;
 use crate::node::{Context, Node, PATIENCE};
-use crate::script::op::{Action, Answer, Delivery, Op};
+use crate::route::{Route, Turn};
+use crate::script::op::{Action, Answer};
 use crate::topology::Topology;
-
-/// More redirects than any one call needs. Past it the manager retries, after a pause.
-const MOST_HOPS: usize = 7;
 
 /// Locks in Redis or Valkey. Clones share their connections.
 ///
@@ -52,69 +50,35 @@ impl RedisBackend {
         Ok(())
     }
 
-    /// Repeats a call only after an answer which shows that it had no effect.
-    async fn call(&self, mut action: Action, claim: &Claim) -> Result<Answer, BackendError> {
-        let slot = self.context.layout.slot(claim.key());
+    async fn call(&self, action: Action, claim: &Claim) -> Result<Answer, BackendError> {
+        let mut route = Route::new(action, claim, self.context.layout.slot(claim.key()));
         let mut redirected: Option<Arc<Node>> = None;
-        let mut delivery = Delivery::Batched;
-        let mut hops = 0;
-        // Other holders are likely, and to find that out would take a round trip.
-        let mut guesses_group = action == Action::Renew && claim.mode() != Mode::Exclusive;
-        if guesses_group {
-            action = Action::RenewInGroup;
-        }
         loop {
-            hops += 1;
-            let op = Op { action, claim: claim.clone(), slot, delivery };
-            let outcome = match &redirected {
-                Some(node) => node.send(op).await,
-                None => self.topology.send(op).await,
+            let outcome = match redirected.as_deref() {
+                Some(node) => node.send(route.op(claim)).await,
+                None => {
+                    if let Some(consultation) = self.topology.before(action) {
+                        consultation.await;
+                    }
+                    self.topology.send(route.op(claim))?.await
+                }
             };
-            let Failure { remedy, error } = match outcome {
-                Ok(Answer::InGroup) if action == Action::Renew => {
-                    action = Action::RenewInGroup;
+            let error = match route.after(outcome?, claim) {
+                Turn::Done(result) => return result,
+                Turn::Again => continue,
+                Turn::SplitBySlot => {
+                    self.context.sharded.store(true, Ordering::Relaxed);
                     continue;
                 }
-                Ok(answer) if action != Action::ReleaseBare || answer == Answer::Done => {
-                    return Ok(answer);
+                Turn::Redirect { host, port, moved } => {
+                    let moved = moved.then_some(route.slot);
+                    redirected = Some(self.topology.redirect(&host, port, moved)?);
+                    continue;
                 }
-                Ok(_) => {
-                    return Err(BackendError::unavailable("the lock's cluster slot is migrating"));
-                }
-                Err(failure) => failure,
+                Turn::Consult(error) => error,
             };
-            match remedy {
-                _ if hops >= MOST_HOPS => return Err(error),
-                Remedy::Moved(host, port) => {
-                    redirected = Some(self.topology.redirect(&host, port, Some(slot))?);
-                    delivery = Delivery::Alone;
-                }
-                // A group's keys may not exist, which a migrating slot does not allow.
-                Remedy::Ask(..) | Remedy::Migrating if guesses_group => {
-                    (action, guesses_group) = (Action::Renew, false);
-                }
-                // The answer to a batch may be about another of its keys.
-                Remedy::Ask(..) | Remedy::Migrating | Remedy::SendAlone
-                    if delivery == Delivery::Batched =>
-                {
-                    delivery = Delivery::Alone;
-                }
-                Remedy::Ask(..) | Remedy::Migrating
-                    if action == Action::Release && claim.min_hold().is_zero() =>
-                {
-                    action = Action::ReleaseBare;
-                }
-                Remedy::Ask(host, port) => {
-                    redirected = Some(self.topology.redirect(&host, port, None)?);
-                    delivery = Delivery::Asking;
-                }
-                Remedy::Consult => {
-                    Box::pin(self.topology.consult()).await;
-                    return Err(error);
-                }
-                Remedy::SplitBySlot => self.context.sharded.store(true, Ordering::Relaxed),
-                _ => return Err(error),
-            }
+            self.topology.consult().await;
+            return Err(error);
         }
     }
 

@@ -5,6 +5,8 @@ mod builder;
 
 mod backend;
 
+mod route;
+
 mod topology;
 
 mod node;

@@ -10,6 +10,9 @@ pub(crate) const CONSULT_EVERY: Duration = Duration::from_secs(1);
 /// The longest that a provisional lease outlasts the arbiter's last word.
 const PROVISIONAL_LASTS: Duration = CONSULT_EVERY.saturating_add(Duration::from_secs(3));
 
+/// How long a replica that has gone may yet come back, on the other side of a split.
+pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(600);
+
 /// Who decides which server is the primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arbiter {
@@ -41,16 +44,15 @@ impl Default for Safety {
 }
 
 impl Safety {
-    /// An address needs the longer grace, since clients cache names. And it never declares a
-    /// replica dead, so one that has gone is remembered for as long as an operator may take.
+    /// An address needs the longer grace, since clients cache names.
     pub(crate) fn periods(&self, arbiter: Arbiter) -> Periods {
-        let (graces, memory) = if arbiter == Arbiter::Address { (5, 600) } else { (3, 10) };
+        let graces = if arbiter == Arbiter::Address { 5 } else { 3 };
         Periods {
             restart_grace: self.restart_grace,
             failover_grace: self
                 .failover_grace
                 .unwrap_or(self.restart_grace.saturating_mul(graces)),
-            replica_memory: Duration::from_secs(memory),
+            replica_memory: REPLICA_MEMORY,
         }
     }
 

@@ -1,8 +1,9 @@
 //! What `#[distributed_lock]` expands to. None of it is public API.
 
+use std::fmt::{self, Write};
 use std::marker::PhantomData;
+pub use std::string::String;
 use std::time::Duration;
-pub use std::{format, string::String};
 
 use super::manager::LockManager;
 use super::request::LockRequest;
@@ -12,19 +13,26 @@ use crate::lease::ManyKeys;
 
 /// [`LockManager::lock`], without a second clone of the manager.
 #[inline]
-pub fn lock(manager: LockManager, key: String) -> LockRequest {
-    manager.into_lock(key)
+pub fn lock(
+    manager: LockManager,
+    key: String,
+    name: &'static str,
+    function: &'static str,
+) -> LockRequest {
+    manager.into_lock(key).name(name).function(function)
 }
 
 /// [`LockManager::lock_all`], without a second clone of the manager.
 pub fn lock_all(
     manager: LockManager,
     keys: impl IntoIterator<Item = String>,
+    name: &'static str,
+    function: &'static str,
 ) -> LockRequest<ManyKeys> {
-    manager.into_lock_all(keys)
+    manager.into_lock_all(keys).name(name).function(function)
 }
 
-/// Takes the request's keys for a body that the attribute's own code pins.
+/// Takes the request's keys for a body that the attribute's own code makes.
 ///
 /// # Errors
 /// As for [`LockRequest::acquire`].
@@ -85,8 +93,8 @@ pub fn fail<T: CarriesLockError>(error: LockError) -> T {
 
 /// The value of `manager = expression`. Deref coercion sees through any reference or smart pointer.
 #[inline]
-pub fn manager(manager: &LockManager) -> &LockManager {
-    manager
+pub fn manager(manager: &LockManager) -> LockManager {
+    manager.clone()
 }
 
 /// A value that can name a lock.
@@ -105,6 +113,13 @@ impl<T: AsRef<str> + ?Sized> KeyText for T {
     fn key_text(&self) -> &str {
         self.as_ref()
     }
+}
+
+/// The value of a template. `format!` would start too small for most keys, and allocate twice.
+pub fn render(template: fmt::Arguments<'_>) -> String {
+    let mut key = String::with_capacity(56);
+    key.write_fmt(template).expect("a `Display` in the key's template failed");
+    key
 }
 
 /// The value of `key = expression`.

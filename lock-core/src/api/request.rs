@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use super::guard::LockGuard;
 use crate::backend::Mode;
@@ -107,9 +108,9 @@ impl<K> LockRequest<K> {
         self,
         body: impl FnOnce(Lease<K>) -> Body,
     ) -> Result<Body::Output, LockError> {
-        let mut section = self.call.enter().await?;
-        let body = pin!(Some(body(section.lease())));
-        section.run(body).await
+        let section = self.call.enter().await?;
+        let lease = section.lease();
+        section.run(body(lease)).await
     }
 
     /// Like [`run`](Self::run), but keeps the value of a body that finished without its lock.
@@ -123,10 +124,11 @@ impl<K> LockRequest<K> {
         self,
         body: impl FnOnce(Lease<K>) -> Body,
     ) -> Result<Outcome<Body::Output>, LockError> {
-        let mut section = self.call.enter().await?;
-        let body = pin!(Some(body(section.lease())));
-        let (value, loss) = section.run_to_end(body).await?;
-        Ok(Outcome { value, loss: loss.map(|loss| loss.reason) })
+        let (report, mut loss) = oneshot::channel();
+        let section = self.call.enter().await?.reporting_to(report);
+        let lease = section.lease();
+        let value = section.run(body(lease)).await?;
+        Ok(Outcome { value, loss: loss.try_recv().ok() })
     }
 
     /// Waits for the lock and gives a guard. Guards neither re-enter nor are re-entered.

@@ -3,14 +3,19 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use smallvec::{SmallVec, smallvec};
 
 use super::dispatch::{Attempt, Dispatch};
 use super::mode::Mode;
 use super::owner::OwnerToken;
 use crate::sync::process;
 use crate::time::Length;
+
+/// What a key may waste while it is held. To give back less would cost more than it saves.
+const MOST_SPARE_BYTES: usize = 64;
 
 /// Who asked for a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +32,9 @@ pub struct Caller {
 
 /// The part of a claim that is the same from acquire to release.
 pub(crate) struct Claimant {
-    pub(crate) key: Box<str>,
-    pub(crate) owner: OwnerToken,
+    pub(crate) key: String,
+    /// Drawn when it is first needed, so that a batch can draw all of its own at once.
+    owner: OnceLock<OwnerToken>,
     pub(crate) mode: Mode,
     pub(crate) function: &'static str,
     pub(crate) label: Option<Arc<str>>,
@@ -37,19 +43,15 @@ pub(crate) struct Claimant {
 
 impl Claimant {
     pub(crate) fn new(
-        key: Box<str>,
+        mut key: String,
         mode: Mode,
         function: &'static str,
         label: Option<Arc<str>>,
     ) -> Self {
-        Self {
-            key,
-            owner: OwnerToken::random(),
-            mode,
-            function,
-            label,
-            dispatch: Dispatch::default(),
+        if key.capacity() - key.len() > MOST_SPARE_BYTES {
+            key.shrink_to_fit();
         }
+        Self { key, owner: OnceLock::new(), mode, function, label, dispatch: Dispatch::default() }
     }
 }
 
@@ -57,10 +59,11 @@ impl Claimant {
 #[derive(Clone)]
 pub struct Claim {
     pub(crate) claimant: Arc<Claimant>,
-    pub(crate) ttl: Duration,
-    pub(crate) min_hold: Duration,
-    pub(crate) place: Option<Duration>,
-    pub(crate) patience: Duration,
+    pub(crate) ttl: Length,
+    pub(crate) min_hold: Length,
+    /// Zero for none.
+    pub(crate) place: Length,
+    pub(crate) patience: Length,
     pub(crate) alive_for: Length,
     pub(crate) ticket: Option<NonZeroU64>,
     pub(crate) is_new: bool,
@@ -70,18 +73,18 @@ pub struct Claim {
 impl Claim {
     /// A claim with a fresh owner and no place in the queue, for testing a backend directly.
     pub fn new(key: impl Into<String>, mode: Mode, ttl: Duration) -> Self {
-        let claimant = Claimant::new(key.into().into(), mode, "", None);
-        Self::of(Arc::new(claimant), ttl, Duration::from_secs(5))
+        let claimant = Claimant::new(key.into(), mode, "", None);
+        Self::of(Arc::new(claimant), ttl.into(), Duration::from_secs(5).into())
     }
 
-    pub(crate) fn of(claimant: Arc<Claimant>, ttl: Duration, patience: Duration) -> Self {
+    pub(crate) fn of(claimant: Arc<Claimant>, ttl: Length, patience: Length) -> Self {
         Self {
             claimant,
             ttl,
-            min_hold: Duration::ZERO,
-            place: None,
+            min_hold: Length::ZERO,
+            place: Length::ZERO,
             patience,
-            alive_for: Duration::ZERO.into(),
+            alive_for: Length::ZERO,
             ticket: None,
             is_new: true,
             attempt: Attempt::default(),
@@ -91,25 +94,25 @@ impl Claim {
     /// The same claim with another [`ttl`](Self::ttl).
     #[must_use]
     pub fn with_ttl(&self, ttl: Duration) -> Self {
-        Self { ttl, ..self.clone() }
+        Self { ttl: ttl.into(), ..self.clone() }
     }
 
     /// The same claim with another [`min_hold`](Self::min_hold).
     #[must_use]
     pub fn with_min_hold(&self, min_hold: Duration) -> Self {
-        Self { min_hold, ..self.clone() }
+        Self { min_hold: min_hold.into(), ..self.clone() }
     }
 
     /// The same claim with another [`place`](Self::place).
     #[must_use]
     pub fn with_place(&self, place: Option<Duration>) -> Self {
-        Self { place, ..self.clone() }
+        Self { place: place.unwrap_or_default().into(), ..self.clone() }
     }
 
     /// The same claim with another [`patience`](Self::patience).
     #[must_use]
     pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+        Self { patience: patience.into(), ..self.clone() }
     }
 
     /// The same claim with another [`alive_for`](Self::alive_for).
@@ -125,60 +128,93 @@ impl Claim {
     }
 
     /// The key: any text of 1 to 2,048 bytes.
+    #[inline]
     pub fn key(&self) -> &str {
         &self.claimant.key
     }
 
     /// What the store knows this acquisition by.
+    #[inline]
     pub fn owner(&self) -> OwnerToken {
-        self.claimant.owner
+        *self.claimant.owner.get_or_init(OwnerToken::random)
+    }
+
+    /// Draws the [`owner`](Self::owner) of each new claim in a batch with one system call, where
+    /// each would otherwise make its own.
+    pub fn draw_owners<'a>(claims: impl Iterator<Item = &'a Self> + Clone) {
+        let undrawn = claims.map(|claim| &claim.claimant.owner).filter(|it| it.get().is_none());
+        let mut room: SmallVec<[_; 8]> = smallvec![[0; 16]; undrawn.clone().count()];
+        if !room.is_empty() {
+            for (owner, token) in undrawn.zip(OwnerToken::draw(&mut room)) {
+                let _ = owner.set(token);
+            }
+        }
+    }
+
+    /// Whether two claims differ only in their key and owner, as a store sees them.
+    #[inline]
+    pub fn is_like(&self, other: &Self) -> bool {
+        let terms = |it: &Self| (it.ttl, it.min_hold, it.place, it.alive_for, it.ticket);
+        let (ours, theirs) = (&*self.claimant, &*other.claimant);
+        terms(self) == terms(other)
+            && (ours.mode, ours.function, &ours.label)
+                == (theirs.mode, theirs.function, &theirs.label)
     }
 
     /// How the key is wanted.
+    #[inline]
     pub fn mode(&self) -> Mode {
         self.claimant.mode
     }
 
     /// How long a renewal lasts. A store with coarser time rounds it up.
+    #[inline]
     pub fn ttl(&self) -> Duration {
-        self.ttl
+        self.ttl.get()
     }
 
     /// How long from now the key must stay taken even if released. Usually zero.
+    #[inline]
     pub fn min_hold(&self) -> Duration {
-        self.min_hold
+        self.min_hold.get()
     }
 
     /// How long a grant lasts: the longer of [`ttl`](Self::ttl) and [`min_hold`](Self::min_hold).
+    #[inline]
     pub fn lease(&self) -> Duration {
-        self.ttl.max(self.min_hold)
+        self.ttl.max(self.min_hold).get()
     }
 
     /// How long to keep a place in the queue if the key is taken. With `None` the claim does not
     /// queue, and gives up any place that it has.
+    #[inline]
     pub fn place(&self) -> Option<Duration> {
-        self.place
+        (self.place != Length::ZERO).then(|| self.place.get())
     }
 
     /// If the claim's turn comes within this time, it is handed its whole [`lease`](Self::lease).
     /// After that it gets only what is left of its place, so that dead waiters lapse together.
+    #[inline]
     pub fn alive_for(&self) -> Duration {
         self.alive_for.get()
     }
 
     /// The ticket of the claim's last place. If that has lapsed, as it may while the store is out
     /// of reach, the claim queues under the same ticket again.
+    #[inline]
     pub fn ticket(&self) -> Option<u64> {
         self.ticket.map(NonZeroU64::get)
     }
 
     /// Whether the claim has had neither a place nor a grant. Under load, these go last.
+    #[inline]
     pub fn is_new(&self) -> bool {
         self.is_new
     }
 
     /// Says that an acquire reaches the store only after [`may_send`](Self::may_send). If it fails
     /// or is dropped before that, the manager has nothing to clean up.
+    #[inline]
     pub fn hold_back(&self) {
         self.claimant.dispatch.hold_back(self.attempt);
     }
@@ -186,14 +222,16 @@ impl Claim {
     /// For an acquire that is about to leave. If this is false, the manager has given up on it,
     /// and it must not be sent.
     #[must_use]
+    #[inline]
     pub fn may_send(&self) -> bool {
         self.claimant.dispatch.send(self.attempt)
     }
 
     /// How long the manager waits for this call. A connection that stays silent for so long
     /// should not be used again.
+    #[inline]
     pub fn patience(&self) -> Duration {
-        self.patience
+        self.patience.get()
     }
 
     /// Who is asking, to be stored for inspection.
@@ -215,7 +253,7 @@ impl fmt::Debug for Claim {
             .field("mode", &self.mode())
             .field("ttl", &self.ttl)
             .field("min_hold", &self.min_hold)
-            .field("place", &self.place)
+            .field("place", &self.place())
             .finish_non_exhaustive()
     }
 }

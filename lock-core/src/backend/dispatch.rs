@@ -18,10 +18,12 @@ pub(crate) struct Attempt(u32);
 pub(crate) struct Dispatch(AtomicU32);
 
 impl Dispatch {
+    #[inline]
     pub(super) fn hold_back(&self, Attempt(attempt): Attempt) {
         let _ = self.0.compare_exchange(attempt + UNKNOWN, attempt + HELD_BACK, Relaxed, Relaxed);
     }
 
+    #[inline]
     pub(super) fn send(&self, Attempt(attempt): Attempt) -> bool {
         let is_present = |now: u32| (now - now % STATES == attempt).then_some(attempt + SENT);
         self.0.fetch_update(Relaxed, Relaxed, is_present).is_ok()

@@ -10,8 +10,12 @@ type Cause = Box<dyn Error + Send + Sync + 'static>;
 /// A failure of the store. It displays as its cause, which must name neither keys nor passwords.
 ///
 /// The constructor tells the manager whether to try again, and whether to clean up.
-#[derive(Clone, Debug)]
-pub struct BackendError {
+#[derive(Clone)]
+pub struct BackendError(Box<Details>);
+
+/// Boxed, since every answer has room for an error.
+#[derive(Clone)]
+struct Details {
     kind: Kind,
     retry_after: Option<Duration>,
     cause: Arc<dyn Error + Send + Sync + 'static>,
@@ -27,67 +31,87 @@ enum Kind {
 impl BackendError {
     /// The call may or may not have taken effect, as after a cut link. Safe for any failure.
     pub fn new(cause: impl Into<Cause>) -> Self {
-        Self { kind: Kind::Unknown, retry_after: None, cause: cause.into().into() }
+        Self(Box::new(Details {
+            kind: Kind::Unknown,
+            retry_after: None,
+            cause: cause.into().into(),
+        }))
     }
 
     /// The call had no effect, and may work in a moment, as when a connection is refused.
     pub fn unavailable(cause: impl Into<Cause>) -> Self {
-        Self { kind: Kind::Unavailable, ..Self::new(cause) }
+        Self::new(cause).of_kind(Kind::Unavailable)
     }
 
     /// The call had no effect, and will fail again until someone acts, as with a wrong password.
     pub fn refused(cause: impl Into<Cause>) -> Self {
-        Self { kind: Kind::Refused, ..Self::new(cause) }
+        Self::new(cause).of_kind(Kind::Refused)
     }
 
     /// The same failure, for a call that is sure to fail until `pause` has passed, as during a
     /// grace. A caller whose `wait` is long enough sits it out.
     #[must_use]
-    pub fn with_retry_after(self, pause: Duration) -> Self {
-        Self { retry_after: Some(pause), ..self }
+    pub fn with_retry_after(mut self, pause: Duration) -> Self {
+        self.0.retry_after = Some(pause);
+        self
     }
 
     /// The same failure, for a call that the store may have carried out.
     #[must_use]
     pub fn with_effect(self) -> Self {
-        Self { kind: Kind::Unknown, ..self }
+        self.of_kind(Kind::Unknown)
     }
 
     /// The same failure, in a step that comes before the one that would have carried out the call.
     #[must_use]
     pub fn without_effect(self) -> Self {
-        if self.may_have_applied() { Self { kind: Kind::Unavailable, ..self } } else { self }
+        if self.may_have_applied() { self.of_kind(Kind::Unavailable) } else { self }
     }
 
     /// How long the same call is sure to fail, if that is known.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.0.retry_after
     }
 
     /// Whether the same call may work in a moment.
     pub fn is_transient(&self) -> bool {
-        self.kind != Kind::Refused
+        self.0.kind != Kind::Refused
     }
 
     /// Whether the store may have carried out the call, or may yet do so.
     pub fn may_have_applied(&self) -> bool {
-        self.kind == Kind::Unknown
+        self.0.kind == Kind::Unknown
     }
 
     /// The backend's own error, for downcasting.
     pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
-        &*self.cause
+        &*self.0.cause
+    }
+
+    fn of_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+}
+
+impl fmt::Debug for BackendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BackendError")
+            .field("kind", &self.0.kind)
+            .field("retry_after", &self.0.retry_after)
+            .field("cause", &self.0.cause)
+            .finish()
     }
 }
 
 impl fmt::Display for BackendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)
+        fmt::Display::fmt(&self.0.cause, f)
     }
 }
 
 impl Error for BackendError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.cause.source()
+        self.0.cause.source()
     }
 }

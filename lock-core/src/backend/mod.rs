@@ -19,6 +19,7 @@ mod inspection;
 mod mode;
 mod notices;
 mod owner;
+mod reminder;
 mod support;
 
 pub use answer::{Acquisition, Release, Renewal};

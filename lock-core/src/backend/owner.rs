@@ -14,11 +14,16 @@ impl OwnerToken {
     /// # Panics
     /// If the operating system has no source of random numbers.
     pub fn random() -> Self {
+        Self::draw(&mut [[0; 16]]).next().expect("one was drawn")
+    }
+
+    /// As many tokens as there is `room` for, in one system call.
+    pub(super) fn draw(room: &mut [[u8; 16]]) -> impl Iterator<Item = Self> {
         // A generator in this process's memory would repeat itself in each child of a fork, and
         // in each machine that is restored from one snapshot.
-        let mut bits = [0; 16];
-        getrandom::fill(&mut bits).expect("the operating system gives random numbers");
-        Self::from(u128::from_ne_bytes(bits))
+        getrandom::fill(room.as_flattened_mut())
+            .expect("the operating system gives random numbers");
+        room.iter().map(|&bits| Self::from(u128::from_ne_bytes(bits)))
     }
 }
 

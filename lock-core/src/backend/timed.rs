@@ -1,20 +1,23 @@
 //! The backend, with a deadline on every call.
 
-use std::future::poll_fn;
+use std::future::ready;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::answer::{Acquisition, Release};
 use super::claim::{Claim, Claimant};
 use super::contract::{Capabilities, LockBackend};
 use super::error::BackendError;
 use super::notices::Notices;
+use super::reminder;
 use crate::sync::process::Origin;
-use crate::time::{Clock, Tick, rules};
+use crate::time::{Clock, Length, Tick, rules};
 
 const INHERITED: &str = "this lock manager was in use before a fork, and its watchdog stayed with \
                          the parent: make the backend and the manager after forking";
@@ -63,30 +66,81 @@ impl TimedBackend {
         }
     }
 
-    pub(crate) fn claim(&self, claimant: Arc<Claimant>, ttl: Duration) -> Claim {
-        Claim::of(claimant, ttl, self.patience)
+    pub(crate) fn claim(&self, claimant: Arc<Claimant>, ttl: Length) -> Claim {
+        Claim::of(claimant, ttl, self.patience.into())
     }
 
-    pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
-        self.check_process()?;
-        within(claim.patience, self.untimed.acquire(claim)).await
+    pub(crate) fn acquire<'a>(&'a self, claim: &'a Claim, sent: Tick) -> Timed<'a, Acquisition> {
+        self.timed(sent, claim.patience, || self.untimed.acquire(claim))
     }
 
-    pub(crate) async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
-        self.check_process()?;
-        within(claim.patience, self.untimed.release(claim)).await
+    pub(crate) fn release<'a>(&'a self, claim: &'a Claim, sent: Tick) -> Timed<'a, Release> {
+        self.timed(sent, claim.patience, || self.untimed.release(claim))
+    }
+
+    fn timed<'a, T: Send + 'a>(
+        &self,
+        sent: Tick,
+        limit: Length,
+        call: impl FnOnce() -> Call<'a, T>,
+    ) -> Timed<'a, T> {
+        let call = self.check_process().map_or_else(|error| ready(Err(error)).boxed(), |()| call());
+        Timed { call, clock: self.clock, sent, limit, timer: Timer::Unset }
+    }
+}
+
+type Call<'a, T> = BoxFuture<'a, Result<T, BackendError>>;
+
+/// A call that fails once it has taken `limit`. Most end before they need a timer.
+pub(crate) struct Timed<'a, T> {
+    call: Call<'a, T>,
+    clock: Clock,
+    sent: Tick,
+    limit: Length,
+    timer: Timer,
+}
+
+enum Timer {
+    Unset,
+    /// Until the backend's [`reminder`].
+    Deferred,
+    Set(Pin<Box<Sleep>>),
+}
+
+impl<T> Future for Timed<'_, T> {
+    type Output = Result<T, BackendError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { call, clock, sent, limit, timer } = &mut *self;
+        let (polled, promised) =
+            reminder::is_promised(context.waker(), || call.poll_unpin(context));
+        if polled.is_ready() {
+            return polled;
+        }
+        let limit = limit.get();
+        loop {
+            let left = match timer {
+                Timer::Unset if promised && limit >= reminder::WITHIN * 4 => {
+                    *timer = Timer::Deferred;
+                    return Poll::Pending;
+                }
+                Timer::Unset => limit,
+                // Any more than this was the caller's own delay.
+                Timer::Deferred => limit - (clock.now() - *sent).min(reminder::WITHIN),
+                Timer::Set(sleep) => {
+                    return sleep.poll_unpin(context).map(|()| Err(no_answer(limit)));
+                }
+            };
+            *timer = Timer::Set(Box::pin(sleep(left)));
+        }
     }
 }
 
 pub(crate) async fn within<T>(
     limit: Duration,
-    mut call: BoxFuture<'_, Result<T, BackendError>>,
+    call: impl Future<Output = Result<T, BackendError>>,
 ) -> Result<T, BackendError> {
-    // A timer costs more than a whole call to an in-process store.
-    if let Poll::Ready(answer) = poll_fn(|context| Poll::Ready(call.poll_unpin(context))).await {
-        return answer;
-    }
-    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
+    timeout(limit, call).await.unwrap_or_else(|_| Err(no_answer(limit)))
 }
 
 pub(crate) fn no_answer(limit: Duration) -> BackendError {

@@ -182,8 +182,7 @@ impl<'a> Acquire<'a> {
     }
 
     fn one_key(&self, key: String, deadline: Tick) -> AcquireKey<'a> {
-        let claimant =
-            Claimant::new(key.into(), self.options.mode, self.function, self.label.clone());
+        let claimant = Claimant::new(key, self.options.mode, self.function, self.label.clone());
         let limits = WaitLimits { deadline, wait_ends: self.deadline };
         AcquireKey::new(self.manager, self.options, limits, self.nested, claimant)
     }

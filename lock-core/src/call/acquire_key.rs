@@ -10,8 +10,8 @@ use crate::backend::{Acquisition, Claim, Claimant, Mailbox, Mode, Notice};
 use crate::error::LockError;
 use crate::lease::{Grant, LeaseOptions};
 use crate::meters::Meters;
-use crate::time::Tick;
 use crate::time::rules::{self, Pauses};
+use crate::time::{Length, Tick};
 use crate::watchdog::PendingRelease;
 
 /// One owner's try for one key. Dropping it clears away whatever it has in the store.
@@ -39,10 +39,10 @@ impl<'a> AcquireKey<'a> {
         nested: bool,
         claimant: Claimant,
     ) -> Self {
-        let mut claim = manager.backend.claim(Arc::new(claimant), options.ttl.get());
-        claim.min_hold = options.min_hold.get();
+        let mut claim = manager.backend.claim(Arc::new(claimant), options.ttl);
+        claim.min_hold = options.min_hold;
         if options.takes_handoffs() {
-            claim.alive_for = rules::alive_for(claim.ttl).into();
+            claim.alive_for = rules::alive_for(claim.ttl()).into();
         }
         Self {
             manager,
@@ -62,7 +62,7 @@ impl<'a> AcquireKey<'a> {
         let first = self.ask(sent, backend.patience).await;
         if let Ok(Acquisition::Granted { fence }) = first.answer
             && let Some(win) =
-                Win::if_fresh(fence, sent, backend.now(), rules::stale_after(self.claim.ttl))
+                Win::if_fresh(fence, sent, backend.now(), rules::stale_after(self.claim.ttl()))
         {
             return Ok(win);
         }
@@ -79,7 +79,7 @@ impl<'a> AcquireKey<'a> {
 
     /// Gives the key away, with the time of its first renewal.
     pub(super) fn into_grant(mut self, win: &Win) -> (Grant, Tick) {
-        let (lease, clock) = (self.claim.ttl, self.manager.backend.clock);
+        let (lease, clock) = (self.claim.ttl(), self.manager.backend.clock);
         self.in_store = false;
         let grant = Grant {
             claimant: Arc::clone(&self.claim.claimant),
@@ -105,14 +105,14 @@ impl<'a> AcquireKey<'a> {
     async fn ask(&mut self, sent: Tick, patience: Duration) -> Reply {
         let ManagerState { backend, watchdog, .. } = self.manager;
         let queues = backend.capabilities.queue && sent < self.limits.deadline;
-        self.claim.place = queues.then_some(rules::PLACE);
-        self.claim.patience = patience;
+        self.claim.place = if queues { rules::PLACE.into() } else { Length::ZERO };
+        self.claim.patience = patience.into();
 
         self.claim.is_new = !self.in_store;
         watchdog.keep_ready(sent);
 
         self.asking = true;
-        let mut answer = backend.acquire(&self.claim).await;
+        let mut answer = backend.acquire(&self.claim, sent).await;
         match &answer {
             Ok(answer) => {
                 self.asking = false;

@@ -8,6 +8,8 @@ use crate::backend::timed::TimedBackend;
 use crate::sync::InFlight;
 use crate::watchdog::Watchdog;
 
+/// Aligned, so that its reference count, which every call changes, has a cache line to itself.
+#[repr(align(128))]
 pub(crate) struct ManagerState {
     pub(crate) backend: Arc<TimedBackend>,
     /// The calls, guards and first release attempts that a shutdown waits for.

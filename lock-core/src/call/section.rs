@@ -1,10 +1,14 @@
 //! Runs a body under a lock, stops it on a loss, and releases only once it is gone.
 
-use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use pin_project_lite::pin_project;
+use tokio::sync::oneshot;
 
 use super::reentry::Frame;
 use super::span::CallSpan;
@@ -33,13 +37,45 @@ pub struct Outcome<T> {
 }
 
 /// A call that has its keys and has yet to run its body. Dropping it releases them.
+///
+/// What is generic over the body is compiled for each annotated function, so there is little of it.
 pub struct Section<K> {
+    running: Running,
+    fence: u64,
+    keys: PhantomData<K>,
+}
+
+struct Running {
     frame: Frame,
     holds: Holds,
-    fence: u64,
     on_lost: OnLost,
     span: CallSpan,
-    keys: PhantomData<K>,
+    /// Made when the body first waits.
+    ended: Option<BoxFuture<'static, Loss>>,
+    started: bool,
+    stopped_by: Option<Box<Loss>>,
+    report: Option<oneshot::Sender<LossReason>>,
+}
+
+pin_project! {
+    /// Polls a body, drops it in place, and then releases. Its fields drop in that order too.
+    pub struct Run<F: Future, Leaving> {
+        #[pin]
+        body: Option<F>,
+        value: Option<F::Output>,
+        #[pin]
+        stage: Stage<Leaving>,
+    }
+}
+
+pin_project! {
+    /// The part of a [`Run`] that is the same for every body.
+    struct Stage<Leaving> {
+        running: Option<Running>,
+        leave: fn(Running) -> Leaving,
+        #[pin]
+        leaving: Option<Leaving>,
+    }
 }
 
 impl<K> Section<K> {
@@ -50,7 +86,17 @@ impl<K> Section<K> {
                 holds.0.push(Arc::clone(&ownership.hold));
             }
         }
-        Self { frame, holds, fence, on_lost, span, keys: PhantomData }
+        let running = Running {
+            frame,
+            holds,
+            on_lost,
+            span,
+            ended: None,
+            started: false,
+            stopped_by: None,
+            report: None,
+        };
+        Self { running, fence, keys: PhantomData }
     }
 
     /// A section that holds nothing.
@@ -60,72 +106,131 @@ impl<K> Section<K> {
 
     /// The lease that the body runs under.
     pub fn lease(&self) -> Lease<K> {
-        Lease::new(self.holds.clone(), self.fence)
+        Lease::new(self.running.holds.clone(), self.fence)
     }
 
     /// The lease, unless the section holds nothing.
     pub fn lease_if_locked(&self) -> Option<Lease<K>> {
-        (!self.holds.0.is_empty()).then(|| self.lease())
+        (!self.running.holds.0.is_empty()).then(|| self.lease())
     }
 
-    /// Polls the body, drops it in place, and releases. The body is pinned by the caller, so that
-    /// it is stored once, and the caller must declare it after the section, so that it drops first.
-    pub async fn run<F: Future>(
-        &mut self,
-        body: Pin<&mut Option<F>>,
-    ) -> Result<F::Output, LockError> {
-        match self.run_to_end(body).await? {
-            (_, Some(loss)) if self.on_lost == OnLost::Cancel && !loss.lease_unbroken => {
-                Err(loss.into_error(true))
+    /// Runs the body and releases. It fails if the lock was lost, unless `on_lost` says otherwise.
+    pub fn run<F: Future>(self, body: F) -> Run<F, impl Leave + use<K, F>> {
+        Run { body: Some(body), value: None, stage: stage(self.running) }
+    }
+
+    /// Sends `report` any loss under a body that finished, in place of an error.
+    pub(crate) fn reporting_to(mut self, report: oneshot::Sender<LossReason>) -> Self {
+        self.running.report = Some(report);
+        self
+    }
+}
+
+/// The release that ends a [`Run`].
+pub trait Leave: Future<Output = Result<(), LockError>> {}
+
+impl<F: Future<Output = Result<(), LockError>>> Leave for F {}
+
+fn stage(running: Running) -> Stage<impl Leave> {
+    Stage { running: Some(running), leave: Running::leave, leaving: None }
+}
+
+impl<F: Future, Leaving: Leave> Future for Run<F, Leaving> {
+    type Output = Result<F::Output, LockError>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let polled = this.stage.poll(context, &mut |context| match (
+            context,
+            this.body.as_mut().as_pin_mut(),
+        ) {
+            (Some(context), Some(body)) => keep(body.poll(context), this.value),
+            _ => {
+                this.body.set(None);
+                Poll::Ready(())
             }
-            (value, _) => Ok(value),
-        }
+        });
+        finish(polled, this.value)
     }
+}
 
-    pub(crate) async fn run_to_end<F: Future>(
-        &mut self,
-        mut body: Pin<&mut Option<F>>,
-    ) -> Result<(F::Output, Option<Loss>), LockError> {
-        let polled = self.supervise(body.as_mut()).await;
-        body.set(None);
+fn keep<T>(polled: Poll<T>, place: &mut Option<T>) -> Poll<()> {
+    polled.map(|value| *place = Some(value))
+}
 
-        let mut loss: Option<Loss> = None;
-        let mut finished_at = None;
-        for ownership in self.frame.ownerships_mut() {
-            let now = *finished_at.get_or_insert_with(|| ownership.hold.clock.now());
-            let losses = [loss, ownership.release(now).await].into_iter().flatten();
-            loss = losses.min_by_key(|loss| loss.lease_unbroken);
+fn finish<T>(
+    left: Poll<Result<(), LockError>>,
+    value: &mut Option<T>,
+) -> Poll<Result<T, LockError>> {
+    left.map_ok(|()| value.take().expect("a body that was not stopped has a value"))
+}
+
+/// Polls a body, or drops it when given no context.
+type Body<'a> = dyn FnMut(Option<&mut Context<'_>>) -> Poll<()> + 'a;
+
+impl<Leaving: Leave> Stage<Leaving> {
+    fn poll(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        body: &mut Body<'_>,
+    ) -> Poll<Leaving::Output> {
+        let mut this = self.project();
+        if let Some(running) = this.running {
+            ready!(running.poll_body(context, body));
+            let _ = body(None);
+            this.leaving.set(this.running.take().map(*this.leave));
         }
-        // Frees the turns of a nested call.
-        self.frame = Frame::default();
-        let lost = polled.is_err() || loss.as_ref().is_some_and(|loss| !loss.lease_unbroken);
-        self.span.finish(if lost { "lost" } else { "ok" });
-        polled.map(|value| (value, loss)).map_err(|loss| loss.into_error(false))
+        this.leaving.as_pin_mut().map_or(Poll::Pending, |leaving| leaving.poll(context))
     }
+}
 
+impl Running {
     /// Checks the lease before every poll, since a timer alone can fire too late.
-    async fn supervise<F: Future>(
-        &mut self,
-        mut body: Pin<&mut Option<F>>,
-    ) -> Result<F::Output, Loss> {
-        let Self { frame, holds, span, on_lost, .. } = self;
+    fn poll_body(&mut self, context: &mut Context<'_>, body: &mut Body<'_>) -> Poll<()> {
+        let Self { frame, holds, span, on_lost, ended, started, stopped_by, .. } = self;
         let cancels = *on_lost == OnLost::Cancel;
-        let mut ended = pin!(holds.ended());
-        let mut started = false;
-        poll_fn(|context| {
-            if (cancels || !started)
-                && let Some(loss) = holds.loss()
-            {
-                return Poll::Ready(Err(loss));
+        let mut loss = if cancels || !*started { holds.loss() } else { None };
+        if loss.is_none() {
+            *started = true;
+            let polled = span.in_scope(|| frame.enclose(|| body(Some(context))));
+            if polled.is_ready() || !cancels {
+                return polled;
             }
-            started = true;
-            let Some(body) = body.as_mut().as_pin_mut() else { return Poll::Pending };
-            match span.in_scope(|| frame.enclose(|| body.poll(context))) {
-                Poll::Ready(value) => Poll::Ready(Ok(value)),
-                Poll::Pending if cancels => ended.as_mut().poll(context).map(Err),
-                Poll::Pending => Poll::Pending,
+            let ended = ended.get_or_insert_with(|| {
+                let holds = holds.clone();
+                async move { holds.ended().await }.boxed()
+            });
+            loss = Some(ready!(ended.poll_unpin(context)));
+        }
+        *stopped_by = loss.map(Box::new);
+        Poll::Ready(())
+    }
+
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would store `self` twice")]
+    fn leave(mut self) -> impl Leave {
+        async move {
+            let mut loss: Option<Loss> = None;
+            let mut finished_at = None;
+            for ownership in self.frame.ownerships_mut() {
+                let now = *finished_at.get_or_insert_with(|| ownership.hold.clock.now());
+                if let Some(next) = ownership.release(now).await
+                    && loss.as_ref().is_none_or(|loss| loss.lease_unbroken && !next.lease_unbroken)
+                {
+                    loss = Some(next);
+                }
             }
-        })
-        .await
+            // Frees the turns of a nested call.
+            drop(self.frame);
+            let broken = loss.as_ref().is_some_and(|loss| !loss.lease_unbroken);
+            self.span.finish(if broken || self.stopped_by.is_some() { "lost" } else { "ok" });
+            match (self.stopped_by.take(), loss, self.report.take()) {
+                (Some(loss), ..) => Err(loss.into_error(false)),
+                (None, Some(loss), Some(report)) => report.send(loss.reason).or(Ok(())),
+                (None, Some(loss), None) if broken && self.on_lost == OnLost::Cancel => {
+                    Err(loss.into_error(true))
+                }
+                _ => Ok(()),
+            }
+        }
     }
 }

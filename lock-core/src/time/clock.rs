@@ -10,6 +10,7 @@ static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// The clock that leases count on. It never steps, and unlike [`Instant`] it goes on while the
 /// machine is suspended. On Unix, all the processes of a machine read it alike.
+#[inline]
 pub fn uptime() -> Duration {
     #[cfg(unix)]
     {
@@ -84,10 +85,13 @@ impl AtomicTick {
 }
 
 /// A duration in half the space, for what each held lock keeps. It saturates at 292 years.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Length(i64);
 
 impl Length {
+    pub(crate) const ZERO: Self = Self(0);
+
+    #[inline]
     pub(crate) fn get(self) -> Duration {
         Duration::from_nanos(self.0.unsigned_abs())
     }
@@ -107,7 +111,8 @@ impl fmt::Debug for Length {
 
 #[inline]
 fn nanos(duration: Duration) -> i64 {
-    i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
+    let whole = duration.as_secs().saturating_mul(1_000_000_000);
+    i64::try_from(whole.saturating_add(duration.subsec_nanos().into())).unwrap_or(i64::MAX)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use tokio::sync::Semaphore;
 use crate::backend::timed::TimedBackend;
 use crate::backend::{BackendError, Claim, Claimant, Release};
 use crate::lease::LeaseOptions;
-use crate::time::Tick;
 use crate::time::rules::{self, Pauses};
+use crate::time::{Length, Tick};
 
 /// Something that a claim may have in the store, and that nobody uses any more.
 pub(crate) struct PendingRelease {
@@ -18,7 +18,7 @@ pub(crate) struct PendingRelease {
     /// The end of `min_hold`, if the body started under one.
     keep_until: Option<Tick>,
     /// How long a release is worth trying.
-    lifetime: Duration,
+    lifetime: Length,
     unanswered: bool,
     released: bool,
     /// The caller has tried, in vain.
@@ -36,11 +36,11 @@ impl PendingRelease {
     ) -> Self {
         Self {
             name: options.name,
-            claim: backend.claim(claimant, options.ttl.get()),
+            claim: backend.claim(claimant, options.ttl),
             keep_until: started
                 .filter(|_| !options.min_hold.get().is_zero())
                 .map(|started| started + options.min_hold.get()),
-            lifetime: rules::lifetime_in_store(options.ttl.get(), options.min_hold.get()),
+            lifetime: rules::lifetime_in_store(options.ttl.get(), options.min_hold.get()).into(),
             unanswered,
             released: false,
             failed: false,
@@ -71,14 +71,25 @@ impl PendingRelease {
         now: Tick,
         patience: Duration,
     ) -> Option<Release> {
-        let first = match self.attempt(backend, patience).await {
-            Ok(answer) => return Some(answer),
-            Err(error) => error,
-        };
-        let left = (now + patience) - backend.now();
+        match self.attempt(backend, now, patience).await {
+            Ok(answer) => Some(answer),
+            // Boxed, to keep the usual call's future small.
+            Err(first) => Box::pin(self.try_again(backend, first, now + patience, patience)).await,
+        }
+    }
+
+    async fn try_again(
+        &mut self,
+        backend: &TimedBackend,
+        first: BackendError,
+        until: Tick,
+        patience: Duration,
+    ) -> Option<Release> {
+        let now = backend.now();
+        let left = until - now;
         if first.is_transient()
             && rules::failed_quickly(left, patience)
-            && let Ok(answer) = self.attempt(backend, left).await
+            && let Ok(answer) = self.attempt(backend, now, left).await
         {
             // `NotHeld` may be the work of the first attempt.
             return (!first.may_have_applied()).then_some(answer);
@@ -101,7 +112,7 @@ impl PendingRelease {
         }
         drop(awaited);
 
-        self.insist(backend, retries, now + self.lifetime).await;
+        self.insist(backend, retries, now + self.lifetime.get()).await;
 
         // This release may have overtaken an acquire on another connection.
         if self.unanswered {
@@ -109,7 +120,7 @@ impl PendingRelease {
                 tokio::time::sleep(pause).await;
                 self.retry(backend, retries).await;
             }
-            self.insist(backend, retries, backend.now() + self.lifetime).await;
+            self.insist(backend, retries, backend.now() + self.lifetime.get()).await;
         }
     }
 
@@ -123,17 +134,19 @@ impl PendingRelease {
 
     async fn retry(&mut self, backend: &TimedBackend, retries: &Semaphore) {
         let _permit = retries.acquire().await;
-        self.released = self.attempt(backend, backend.patience).await.is_ok();
+        self.released = self.attempt(backend, backend.now(), backend.patience).await.is_ok();
     }
 
     async fn attempt(
         &mut self,
         backend: &TimedBackend,
+        now: Tick,
         patience: Duration,
     ) -> Result<Release, BackendError> {
-        self.claim.patience = patience;
-        self.claim.min_hold = self.keep_until.map_or(Duration::ZERO, |until| until - backend.now());
-        let answer = backend.release(&self.claim).await?;
+        self.claim.patience = patience.into();
+        self.claim.min_hold =
+            self.keep_until.map_or(Length::ZERO, |until| (until - backend.now()).into());
+        let answer = backend.release(&self.claim, now).await?;
         self.released = true;
         Ok(answer)
     }

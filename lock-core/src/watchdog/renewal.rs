@@ -42,10 +42,10 @@ async fn renew_key(
         if hold.loss(sent).is_some() || hold.has_superseded(round) {
             return None;
         }
-        let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl);
-        claim.patience =
+        let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl.into());
+        let patience =
             rules::renewal_patience(hold.options.ttl.get(), hold.remaining(sent), backend.patience);
-        let patience = claim.patience;
+        claim.patience = patience.into();
         let mut attempt = Box::pin(async move { (sent, backend.untimed.renew(&claim).await) });
         // An attempt that outlasts its patience runs on beside the next. At a distance it may only
         // have needed a second round trip, and a short lease has no time to begin again.

@@ -3,6 +3,7 @@
 mod admission;
 mod campaign;
 mod cancellation;
+mod deadlines;
 mod doubt;
 mod errors;
 mod limits;

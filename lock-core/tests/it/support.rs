@@ -1,10 +1,12 @@
 //! The plumbing that backends share.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
-use lock_core::backend::{BatchLimits, Batcher, PerRuntime};
+use lock_core::Mode;
+use lock_core::backend::{BatchLimits, Batcher, Claim, PerRuntime, Priority};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 
@@ -150,4 +152,38 @@ async fn batches_that_each_block_the_store_are_spaced_and_grow() {
     let sent = join_all((0..40).map(|_| batcher.call(()))).await;
     let sent: Vec<u128> = sent.into_iter().map(Result::unwrap).collect();
     assert_eq!(sent, [vec![0; 2], vec![50; 32], vec![100; 6]].concat());
+}
+
+#[test]
+fn owners_that_are_drawn_together_differ_and_never_change() {
+    let claim = |_| Claim::new("k", Mode::Exclusive, std::time::Duration::MAX);
+    let mut claims: Vec<Claim> = (0..100).map(claim).collect();
+    let early = claims[7].owner();
+    claims.insert(50, claims[20].clone());
+    Claim::draw_owners(claims.iter());
+    let owners: Vec<_> = claims.iter().map(Claim::owner).collect();
+    assert_eq!((owners[7], owners[20]), (early, owners[50]));
+    assert_eq!(owners.iter().collect::<HashSet<_>>().len(), 100);
+}
+
+#[test]
+fn a_lone_caller_sends_its_own_batch_but_only_on_the_batchers_runtime() {
+    let (home, elsewhere) = (runtime(), runtime());
+    let (batcher, mut sent) = home.block_on(async {
+        let (batcher, mut sent) = doubler(8, 2);
+        for call in 0..20 {
+            let (answer, ()) = tokio::join!(batcher.call_as(Priority::Holder, call), async {
+                drop(sent.recv().await)
+            });
+            assert_eq!(answer.unwrap(), call * 2);
+        }
+        let answer = batcher.call_as(Priority::Holder, 20);
+        assert_eq!(sent.try_recv().unwrap().calls, [20]);
+        assert_eq!(answer.await.unwrap(), 40);
+        (batcher, sent)
+    });
+    let answer = elsewhere.block_on(async { Some(batcher.call_as(Priority::Holder, 21)) }).unwrap();
+    assert!(sent.is_empty());
+    drop(home.block_on(sent.recv()));
+    assert_eq!(home.block_on(answer).unwrap(), 42);
 }

@@ -20,7 +20,7 @@ mod context;
 mod mentions;
 mod request;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::token::Brace;
@@ -98,6 +98,21 @@ fn must_follow_instrument(function: &Function) -> bool {
         && bindings.any(|binding| matches!(binding, Binding::Destructured(_)))
 }
 
+/// The return type, if it can be written in an expression. That compiles sooner than a hint.
+fn nameable(output: &ReturnType) -> Option<&Type> {
+    fn is_plain(token: TokenTree) -> bool {
+        match token {
+            TokenTree::Group(group) => group.stream().into_iter().all(is_plain),
+            TokenTree::Ident(word) => word != "impl",
+            // The never type, or a macro that may stand for anything.
+            TokenTree::Punct(mark) => mark.as_char() != '!',
+            TokenTree::Literal(_) => true,
+        }
+    }
+    let ReturnType::Type(_, written) = output else { return None };
+    written.to_token_stream().into_iter().all(is_plain).then_some(written)
+}
+
 fn braced(brace: Brace, statements: &TokenStream) -> TokenStream {
     let mut block = TokenStream::new();
     brace.surround(&mut block, |block| statements.to_tokens(block));
@@ -105,12 +120,13 @@ fn braced(brace: Brace, statements: &TokenStream) -> TokenStream {
 }
 
 impl Expansion<'_> {
-    /// The section is declared before the body, so on a panic or a cancellation it is dropped last.
     fn run_locked(&self, request: &TokenStream, body: &TokenStream) -> TokenStream {
         let core = &self.core;
         let output = match &self.function.body {
             Body::Boxed(future) => future.output.as_ref().map(|output| code!(::<#output>)),
-            Body::AsyncFn => None,
+            Body::AsyncFn => {
+                nameable(&self.function.item.signature.output).map(|it| code!(::<#it>))
+            }
         };
         let returns_never = matches!(
             &self.function.item.signature.output,
@@ -123,23 +139,23 @@ impl Expansion<'_> {
                 #allow return __lock_value;
             }
         };
+        let is_typed = output.is_some() && matches!(self.function.body, Body::AsyncFn);
+        let outer_hint = (!is_typed).then_some(&type_hint);
         let for_handler = self.peek(&self.plan.on_error);
         let enter = self.enter(request);
         let lease = self.plan.lease.as_ref().map(|name| match self.plan.when {
             Some(_) => code!(let #name = __lock_section.lease_if_locked();),
             None => code!(let #name = __lock_section.lease();),
         });
-        let value = or_fail(&code!(__lock_section.run(__lock_body).await));
+        let value = or_fail(&code!(__lock_section.run(async move { #type_hint #body }).await));
         let handle_error = self.handle_error();
         code! {
             let __lock_returns = #core::__private::Returns #output::NEW;
-            #type_hint
+            #outer_hint
             #for_handler
             let __lock_error = '__lock: {
-                let mut __lock_section = #enter;
+                let __lock_section = #enter;
                 #lease
-                let __lock_body =
-                    ::core::pin::pin!(::core::option::Option::Some(async move { #type_hint #body }));
                 #allow return #value;
             };
             #handle_error

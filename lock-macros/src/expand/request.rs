@@ -43,17 +43,17 @@ pub(super) fn build(expansion: &Expansion) -> TokenStream {
     settings.extend(plan.renew.as_ref().map(|renew| code!(.renew(#renew))));
     settings.extend(plan.on_lost.as_ref().map(|choice| code!(.on_lost(#core::OnLost::#choice))));
 
-    let start = start(expansion);
     let name = &plan.name;
     let function = format!("::{}", function.item.signature.ident.unraw());
+    let start = start(expansion, &code!(#name, ::core::concat!(::core::module_path!(), #function)));
     code! {
         let __lock_keys = #keys;
         #conversions
-        #start #settings .name(#name).function(::core::concat!(::core::module_path!(), #function))
+        #start #settings
     }
 }
 
-fn start(expansion: &Expansion) -> TokenStream {
+fn start(expansion: &Expansion, site: &TokenStream) -> TokenStream {
     let Expansion { plan, core, .. } = expansion;
     let lock = match plan.keys {
         Keys::One(_) => code!(lock),
@@ -62,17 +62,23 @@ fn start(expansion: &Expansion) -> TokenStream {
     if let Some(manager) = &plan.manager {
         let function = expansion.private("manager", manager.span());
         let manager = borrowed(manager);
-        code!(#function(#manager).#lock(__lock_keys))
+        code!(#core::__private::#lock(#function(#manager), __lock_keys, #site))
     } else {
         let manager = or_fail(&code!(#core::LockManager::current()));
-        code!(#core::__private::#lock(#manager, __lock_keys))
+        code!(#core::__private::#lock(#manager, __lock_keys, #site))
     }
 }
 
 fn key(expansion: &Expansion, key: &Key) -> TokenStream {
     let core = &expansion.core;
     match key {
-        Key::Template(arguments) => code!(#core::__private::format!(#arguments)),
+        Key::Template(arguments) => {
+            code!({
+                // A statement, since its temporaries must not live across an await in a later key.
+                let __lock_key = #core::__private::render(::core::format_args!(#arguments));
+                __lock_key
+            })
+        }
         Key::Expression(expression) => {
             let function = expansion.private("key", expression.span());
             let text = borrowed(expression);

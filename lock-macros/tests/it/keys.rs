@@ -171,3 +171,21 @@ async fn a_rendered_key_past_the_limits_is_invalid() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_key_may_await_in_a_function_that_is_sent() {
+    #[distributed_lock(keys = ["order:{id}", async { id.to_string() }.await])]
+    async fn both(id: u8) -> Locked {
+        Ok(())
+    }
+
+    fn sent<F: Send>(future: F) -> F {
+        future
+    }
+
+    with_store(async |store| {
+        sent(both(1)).await.unwrap();
+        assert_eq!(store.locked_keys(), ["1", "order:1"]);
+    })
+    .await;
+}

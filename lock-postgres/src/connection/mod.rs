@@ -2,6 +2,7 @@
 
 pub(crate) mod connector;
 pub(crate) mod graces;
+pub(crate) mod process_id;
 pub(crate) mod url;
 
 mod encryption;

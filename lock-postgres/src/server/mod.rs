@@ -4,6 +4,7 @@ pub(crate) mod database;
 pub(crate) mod pool;
 pub(crate) mod pooled;
 pub(crate) mod session;
+pub(crate) mod statements;
 pub(crate) mod verdict;
 
 mod health;

@@ -16,7 +16,8 @@ use tokio_postgres::Row;
 use super::database::Database;
 use super::overdue;
 use super::pooled::Pooled;
-use super::session::{Opener, Parameter, StatementFailure};
+use super::session::{Opener, StatementFailure};
+use super::statements::Parameter;
 use super::survey::{self, Finding};
 use crate::error;
 
@@ -199,7 +200,7 @@ impl Connections {
         loop {
             let returned = self.returned.notified();
             if self.pool.status().available > 0 {
-                return self.clone().connection().await;
+                return Box::pin(self.clone().connection()).await;
             }
             returned.await;
         }

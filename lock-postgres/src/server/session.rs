@@ -8,14 +8,12 @@ use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use lock_core::BackendError;
 use lock_core::backend::{OwnerToken, uptime};
 use tokio::time::{Instant, timeout_at};
-use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, Row};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::database::Database;
+use super::statements::{Parameter, Statements};
 use crate::error;
-
-pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(crate) struct Session {
     pub(crate) client: Client,
@@ -25,6 +23,7 @@ pub(crate) struct Session {
     driver: AbortOnDropHandle<()>,
     /// A comment that begins each statement, by which it is found on the server, even through a pooler.
     pub(crate) tag: String,
+    statements: Statements,
 }
 
 /// Why a statement gave no rows.
@@ -42,19 +41,20 @@ impl Session {
             opened,
             driver: AbortOnDropHandle::new(tokio::spawn(driver)),
             tag: format!("/*{}*/", OwnerToken::random()),
+            statements: Statements::default(),
         })
     }
 
-    /// Runs one statement as a transaction of its own, unnamed so that it passes through a pooler.
+    /// Runs one statement as a transaction of its own.
     pub(crate) async fn query(
         &self,
         sql: &str,
         parameters: &[Parameter<'_>],
         deadline: Instant,
     ) -> Result<Vec<Row>, StatementFailure> {
-        let sql = [&self.tag, sql].concat();
         loop {
-            match timeout_at(deadline, self.client.query_typed(&sql, parameters)).await {
+            let query = self.statements.query(&self.client, &self.tag, sql, parameters);
+            match timeout_at(deadline, query).await {
                 Ok(Err(cause)) if error::is_collision(&cause) && Instant::now() < deadline => {}
                 Ok(outcome) => return outcome.map_err(StatementFailure::Failed),
                 Err(_) => return Err(StatementFailure::Silence),
@@ -69,7 +69,7 @@ impl Session {
     /// Makes sure that the server has the table.
     pub(crate) async fn prepare(&self, database: &Database) -> Result<(), BackendError> {
         if !database.prepared.load(Ordering::Relaxed) {
-            database.table.prepare(&self.client, database.create_table).await?;
+            Box::pin(database.table.prepare(&self.client, database.create_table)).await?;
             database.prepared.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -91,7 +91,8 @@ impl Manager for Opener {
     type Error = Error;
 
     async fn create(&self) -> Result<Session, Error> {
-        Session::open(&self.0).await
+        // Boxed, since every use of the pool would otherwise carry it.
+        Box::pin(Session::open(&self.0)).await
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {

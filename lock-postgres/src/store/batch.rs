@@ -9,7 +9,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
 
 use crate::server::pool::{Connections, USUAL_PATIENCE};
-use crate::server::session::Parameter;
+use crate::server::statements::Parameter;
 
 /// One batch can run while another waits for the disk. They are large because each takes a
 /// connection for a round trip.

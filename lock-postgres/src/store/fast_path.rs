@@ -22,13 +22,14 @@ impl Batched for Acquire {
     type Answer = Option<u64>;
 
     // An insert would wait for any transaction that is changing the key's row, so such keys are left out.
-    const SQL: &'static str = "SELECT ARRAY(SELECT f.n[i] FROM unnest(a.done) AS i) AS done, a.token, {marker}
+    const SQL: &'static str = "SELECT f.tried, (f.a).done, (f.a).token, {marker}
         FROM (
-            SELECT array_agg(n) AS n, array_agg(key) AS keys, array_agg(owner) AS owners,
-                array_agg(lease) AS leases, array_agg(body) AS bodies
+            SELECT array_agg(n) AS tried, {_acquire}(
+                coalesce(array_agg(key), ARRAY[]::bytea[]), array_agg(owner), array_agg(lease), array_agg(body), $5
+            ) AS a
             FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS c (key, owner, lease, body, n)
             WHERE (SELECT true FROM {table} AS h WHERE h.key = c.key) IS NULL
-        ) AS f, {_acquire}(coalesce(f.keys, ARRAY[]::bytea[]), f.owners, f.leases, f.bodies, $5) AS a";
+        ) AS f";
 
     fn may_send(&self) -> bool {
         self.0.may_send()
@@ -43,6 +44,7 @@ impl Batched for Acquire {
     }
 
     fn arguments<'a>(calls: &[&'a Self]) -> Vec<Argument<'a>> {
+        Claim::draw_owners(calls.iter().map(|Self(claim)| claim));
         vec![
             column(calls, Type::BYTEA_ARRAY, |Self(claim)| owner_bytes(claim.owner())),
             column(calls, Type::INT8_ARRAY, |Self(claim)| micros(claim.lease())),
@@ -54,9 +56,12 @@ impl Batched for Acquire {
     }
 
     fn answers(rows: &[Row], count: usize) -> Result<Vec<Option<u64>>, Error> {
-        let token = rows.first().map(|row| row.try_get("token")).transpose()?;
-        let token = token.map(i64::cast_unsigned);
-        Ok(listed(rows, "done", count)?.into_iter().map(|done| token.filter(|_| done)).collect())
+        let Some(row) = rows.first() else { return Ok(Vec::new()) };
+        let token = row.try_get::<_, i64>("token")?.cast_unsigned();
+        // `done` counts among the keys that were tried.
+        let mut done = listed(rows, "done", count)?.into_iter();
+        let granted = |tried: bool| (tried && done.next() == Some(true)).then_some(token);
+        Ok(listed(rows, "tried", count)?.into_iter().map(granted).collect())
     }
 }
 

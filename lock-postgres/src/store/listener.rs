@@ -10,6 +10,7 @@ use lock_core::backend::{Handoff, uptime};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::random_id;
@@ -106,7 +107,8 @@ impl Line {
     ) -> Result<Infallible, Failure> {
         let channel = channel_name(self.channel);
         timeout(USUAL_PATIENCE, client.batch_execute(&format!("LISTEN {channel}"))).await??;
-        connections.query(&format!("NOTIFY {channel}, '{probe}'"), &[], USUAL_PATIENCE).await?;
+        let message = [(&channel as _, Type::TEXT), (&probe as _, Type::TEXT)];
+        connections.query("SELECT pg_notify($1, $2)", &message, USUAL_PATIENCE).await?;
         loop {
             sleep(HEARTBEAT).await;
             if self.is_replaced(opened) {

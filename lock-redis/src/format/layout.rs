@@ -12,14 +12,15 @@ pub(crate) const SLOTS: usize = 16384;
 
 pub(crate) type Slot = u16;
 
-/// For each slot, the least number whose decimal digits hash to it.
-static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-    let mut tags = vec![u32::MAX; SLOTS];
+/// For each slot, the least number whose decimal digits hash to it, with spaces after it.
+static TAGS: LazyLock<Vec<[u8; 6]>> = LazyLock::new(|| {
+    let (mut tags, mut digits) = (vec![*b"      "; SLOTS], itoa::Buffer::new());
     let mut missing = SLOTS;
-    for number in 0.. {
-        let tag = &mut tags[usize::from(hash(&[itoa::Buffer::new().format(number)]))];
-        if *tag == u32::MAX {
-            *tag = number;
+    for number in 0_u32.. {
+        let number = digits.format(number);
+        let tag = &mut tags[usize::from(hash(0, number))];
+        if tag[0] == b' ' {
+            tag[..number.len()].copy_from_slice(number.as_bytes());
             missing -= 1;
             if missing == 0 {
                 break;
@@ -40,13 +41,14 @@ pub(crate) enum Helper {
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     prefix: String,
+    prefix_crc: u16,
     /// The slot of every key, when the prefix has a hash tag.
     fixed_slot: Option<Slot>,
 }
 
 impl Layout {
     pub(crate) fn new(prefix: String) -> Result<Self, BackendError> {
-        let fixed_slot = hash_tag(&prefix).map(|tag| hash(&[tag]));
+        let fixed_slot = hash_tag(&prefix).map(|tag| hash(0, tag));
         if fixed_slot.is_none() && prefix.contains('{') {
             return Err(BackendError::refused(
                 "a `{` in the key prefix must open a hash tag, as in `{locks}:`",
@@ -54,7 +56,7 @@ impl Layout {
         }
         // Built now, so that the first lock does not pay for it out of its lease.
         LazyLock::force(&TAGS);
-        Ok(Self { prefix, fixed_slot })
+        Ok(Self { prefix_crc: crc(0, &prefix), prefix, fixed_slot })
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -67,7 +69,7 @@ impl Layout {
 
     pub(crate) fn slot(&self, key: &str) -> Slot {
         self.fixed_slot.unwrap_or_else(|| {
-            hash_tag(key).map_or_else(|| hash(&[&self.prefix, key]), |tag| hash(&[tag]))
+            hash_tag(key).map_or_else(|| hash(self.prefix_crc, key), |tag| hash(0, tag))
         })
     }
 
@@ -103,10 +105,8 @@ impl Layout {
     }
 
     /// A slot's hash tag, in six columns. The script builds a contended lock's helper keys from it.
-    pub(crate) fn write_padded_tag(out: &mut Vec<u8>, slot: Slot) {
-        let end = out.len() + 6;
-        write_tag(out, slot);
-        out.resize(end, b' ');
+    pub(crate) fn padded_tag(slot: Slot) -> &'static [u8] {
+        &TAGS[usize::from(slot)]
     }
 
     /// A key that never exists. Naming it makes a migrating slot refuse a script whole, where the
@@ -135,24 +135,26 @@ impl Layout {
     fn write_tagged(&self, out: &mut Vec<u8>, opening: &[u8], slot: Slot) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(opening);
-        write_tag(out, slot);
+        out.extend_from_slice(Self::padded_tag(slot).trim_ascii_end());
         out.push(b'}');
     }
 }
 
-fn write_tag(out: &mut Vec<u8>, slot: Slot) {
-    out.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
-}
-
 fn hash_tag(name: &str) -> Option<&str> {
-    let (tag, _) = name.split_once('{')?.1.split_once('}')?;
+    let opening = memchr::memchr(b'{', name.as_bytes())?;
+    let (tag, _) = name[opening + 1..].split_once('}')?;
     (!tag.is_empty()).then_some(tag)
 }
 
-fn hash(parts: &[&str]) -> Slot {
+/// The slot of `text`, after a start whose CRC is `before`.
+fn hash(before: u16, text: &str) -> Slot {
+    crc(before, text) % SLOTS as Slot
+}
+
+fn crc(before: u16, text: &str) -> u16 {
     // Sixteen bytes at a step: one at a time, this is most of the client's work on a long key.
     static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
-    let mut crc = CRC.digest();
-    parts.iter().for_each(|part| crc.update(part.as_bytes()));
-    crc.finalize() % SLOTS as Slot
+    let mut crc = CRC.digest_with_initial(before);
+    crc.update(text.as_bytes());
+    crc.finalize()
 }

@@ -9,11 +9,9 @@ use lock_core::{Caller, HolderState, Mode};
 
 /// The start of an active holder's record, by which the scripts know its owner.
 pub(crate) fn write_owner(out: &mut Vec<u8>, owner: OwnerToken) {
-    let mut digits = [0; 32];
-    // The lengths are fixed and match.
-    let _ = hex::encode_to_slice(u128::from(owner).to_be_bytes(), &mut digits);
     out.extend_from_slice(b"dl1:h");
-    out.extend_from_slice(&digits);
+    let mut digits = const_hex::Buffer::<16>::new();
+    out.extend_from_slice(digits.format(&u128::from(owner).to_be_bytes()).as_bytes());
 }
 
 /// What comes between a record's owner and its token.

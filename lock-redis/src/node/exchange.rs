@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use lock_core::BackendError;
-use lock_core::backend::uptime;
+use lock_core::backend::{Claim, uptime};
 use redis::{Pipeline, Value};
 
 use super::session::{Finding, Session};
@@ -57,6 +57,7 @@ impl Link {
     }
 
     pub(super) async fn send(&self, ops: Vec<Op>) -> Vec<Outcome> {
+        Claim::draw_owners(ops.iter().map(|op| &op.claim));
         let patience = ops.iter().map(|op| op.claim.patience()).min().unwrap_or_default();
         let exchange = |session| self.exchange(session, &ops, (patience / 3).min(LONGEST_WAIT));
         self.leave_replaced_server();

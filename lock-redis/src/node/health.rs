@@ -29,6 +29,8 @@ pub(super) struct Health {
     membership: Option<Membership>,
     /// How many replicas the arbiter could promote.
     pub(super) listed: usize,
+    /// How many it could promote if those that went down lately came back.
+    pub(super) known: usize,
     /// `None` until a cluster node is known to own some slot.
     pub(super) marker_slot: Option<Slot>,
     missed_wait: Option<Duration>,
@@ -45,6 +47,7 @@ impl Health {
             surveyed: None,
             membership: None,
             listed: 0,
+            known: 0,
             marker_slot: Some(0),
             missed_wait: None,
         }
@@ -119,7 +122,7 @@ impl Health {
             id: format!("{}/{database}", self.info.run_id.as_deref().unwrap_or_default()),
             term: self.info.followed.clone(),
             restarted,
-            replicas: attached.connected.max(self.listed),
+            replicas: attached.connected.max(self.listed).max(self.known),
             responsive: attached.responsive,
         }
     }
@@ -174,7 +177,7 @@ impl Health {
         let replicas = Replicas {
             attached: self.attached(),
             listed: self.listed,
-            remembered: self.monitor.replicas(),
+            remembered: self.monitor.replicas().max(self.known),
             short_for: self.monitor.short_for(),
             vouched: self.backing.is_vouched_for(now),
             graced: self.safety.grace_covers_provisional(self.arbiter),
@@ -222,7 +225,7 @@ mod tests {
     fn a_replica_that_has_gone_is_forgotten_only_on_the_arbiters_word() {
         for (vouched, remembered) in [(true, 1), (false, 2)] {
             let (mut health, mut marker) = (Health::new(Safety::default(), Arbiter::Cluster), None);
-            for second in 1..30 {
+            for second in (1..700).step_by(10) {
                 let now = Duration::from_secs(second);
                 let replicas = if second == 1 { 2 } else { 1 };
                 let server = Server { replicas, responsive: replicas, ..Server::default() };

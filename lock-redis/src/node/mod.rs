@@ -49,6 +49,11 @@ const PATROL_PATIENCE: Duration = Duration::from_millis(750);
 /// Enough for a new connection with TLS and a login, at a round trip of 250 ms.
 const PROBE_PATIENCE: Duration = Duration::from_millis(1500);
 
+/// A call that has been queued. It fails outright only if it could not be carried.
+pub(crate) trait Sent: Future<Output = Result<Outcome, BackendError>> {}
+
+impl<F: Future<Output = Result<Outcome, BackendError>>> Sent for F {}
+
 pub(crate) struct Node {
     client: Client,
     pub(crate) name: String,
@@ -96,22 +101,22 @@ impl Node {
         self.health.lock().backing.vouch(asked);
     }
 
-    /// Takes the sentinels' count of the replicas that they could promote. Without their
-    /// majority, it only rises.
+    /// Takes the sentinels' counts of the replicas that they could promote now, and once they are
+    /// back. Without their majority, these only rise.
     #[cfg(feature = "sentinel")]
-    pub(crate) fn list_replicas(&self, replicas: usize, by_majority: bool) {
-        let listed = &mut self.health.lock().listed;
-        *listed = if by_majority { replicas } else { replicas.max(*listed) };
+    pub(crate) fn list_replicas(&self, listed: usize, known: usize, by_majority: bool) {
+        let mut health = self.health.lock();
+        let least = if by_majority { (0, 0) } else { (health.listed, health.known) };
+        (health.listed, health.known) = (listed.max(least.0), known.max(least.1));
     }
 
-    pub(crate) fn send(&self, op: Op) -> impl Future<Output = Outcome> + use<> {
+    pub(crate) fn send(&self, op: Op) -> impl Sent + use<> {
         let call = |lane: &Arc<Lane>| match op.action {
             Action::Acquire => lane.calls.call_as(Priority::of(&op.claim), op),
             action if action.is_renewal() => lane.renewals.call_as(Priority::Holder, op),
             _ => lane.calls.call_as(Priority::Holder, op),
         };
-        let outcome = self.lanes.with(|| self.open_lane(), call);
-        async { outcome.await? }
+        self.lanes.with(|| self.open_lane(), call)
     }
 
     /// Makes sure that the server answers, and writes nothing.
@@ -234,7 +239,7 @@ impl Node {
                 // Counted here, since a caller that timed out is no longer there to do it.
                 if outcomes.iter().any(lost_primary) {
                     failures.fetch_add(1, Ordering::Relaxed);
-                } else {
+                } else if failures.load(Ordering::Relaxed) > 0 {
                     failures.store(0, Ordering::Relaxed);
                 }
                 outcomes

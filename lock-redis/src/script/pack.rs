@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lock_core::Mode;
-use lock_core::backend::{Claim, Revocation, round_up};
+use lock_core::backend::{Revocation, round_up};
 use redis::Cmd;
 
 use super::op::{Action, Delivery, Member, Op};
@@ -97,20 +97,26 @@ impl Packer<'_> {
         }
 
         let releases = ops().take_while(|op| op.action != Action::Acquire).count();
-        args.command.arg(members.len()).arg(releases).arg(layout.prefix()).arg(self.listener);
-        args.push(|out| ops().for_each(|op| Layout::write_padded_tag(out, op.slot)));
+        args.command.arg(releases);
+        args.push(|out| {
+            out.extend_from_slice(self.listener.as_bytes());
+            ops().for_each(|op| out.extend_from_slice(Layout::padded_tag(op.slot)));
+        });
         ops().for_each(|op| args.push(|out| write_subject(out, op)));
 
         let mut last = releases;
-        for run in members[releases..].chunk_by(|(_, a), (_, b)| are_alike(&a.claim, &b.claim)) {
+        for run in members[releases..].chunk_by(|(_, a), (_, b)| a.claim.is_like(&b.claim)) {
             let claim = &run[0].1.claim;
             let lease =
                 if claim.mode() == Mode::Observer { 0 } else { millis(claim.lease()).max(1) };
             last += run.len();
-            args.command.arg(last).arg(lease).arg(claim.place().map_or(0, millis));
+            args.command.arg(last).arg(lease);
             args.push(|out| record::write_description(out, claim));
-            args.command.arg(millis(claim.alive_for()));
             args.push(|out| {
+                for time in [claim.place().unwrap_or_default(), claim.alive_for()] {
+                    out.extend_from_slice(itoa::Buffer::new().format(millis(time)).as_bytes());
+                    out.push(b' ');
+                }
                 out.extend(claim.ticket().iter().flat_map(|it| format!("{it:016}").into_bytes()))
             });
         }
@@ -146,12 +152,6 @@ fn write_subject(out: &mut Vec<u8>, Op { action, claim, .. }: &Op) {
         }
         _ => record::write_owner(out, claim.owner()),
     }
-}
-
-/// Whether two acquires differ only in their key and owner.
-fn are_alike(a: &Claim, b: &Claim) -> bool {
-    let terms = |claim: &Claim| (claim.mode(), claim.lease(), claim.place(), claim.caller());
-    terms(a) == terms(b) && (a.alive_for(), a.ticket()) == (b.alive_for(), b.ticket())
 }
 
 fn millis(duration: Duration) -> u64 {

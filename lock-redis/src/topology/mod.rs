@@ -15,9 +15,9 @@ use self::slots::SlotMap;
 use crate::address::Servers;
 use crate::failure::Failure;
 use crate::format::layout::Slot;
-use crate::node::{Context, Node};
+use crate::node::{Context, Node, Sent};
 use crate::safety::CONSULT_EVERY;
-use crate::script::op::{Action, Op, Outcome};
+use crate::script::op::{Action, Op};
 
 pub(crate) struct Topology {
     shape: Shape,
@@ -46,22 +46,27 @@ impl Topology {
         Ok(Self { shape, consultations: Routine::new(CONSULT_EVERY) })
     }
 
-    /// Sends a call to the server that should have its key.
-    pub(crate) async fn send(&self, op: Op) -> Outcome {
+    /// What a call must wait for before it is sent, if anything.
+    pub(crate) fn before(&self, action: Action) -> Option<BoxFuture<'static, ()>> {
         // After a quiet spell, an open connection may lead to a server that has been replaced.
-        if !self.consultations.keep_up(|| self.consultation()) && op.action == Action::Acquire {
-            Box::pin(self.consult()).await;
-        }
-        match &self.shape {
-            Shape::Slots(map) => map.send(op).await,
+        let is_stale = action.needs_replicas()
+            && !self.consultations.keep_up(|| self.consultation())
+            && action == Action::Acquire;
+        (is_stale || self.lacks_primary()).then(|| self.consult())
+    }
+
+    /// Sends a call to the server that should have its key.
+    pub(crate) fn send(&self, op: Op) -> Result<impl Sent + use<>, BackendError> {
+        Ok(match &self.shape {
+            Shape::Slots(map) => map.with_node(op.slot, |node| node.send(op)),
             #[cfg(feature = "sentinel")]
-            Shape::Sentinel(group) => self.primary_of(group).await?.send(op).await,
-        }
+            Shape::Sentinel(group) => group.primary()?.send(op),
+        })
     }
 
     /// Asks the arbiter which server is the primary.
-    pub(crate) async fn consult(&self) {
-        self.consultations.run(self.consultation()).await;
+    pub(crate) fn consult(&self) -> BoxFuture<'static, ()> {
+        Box::pin(self.consultations.run(self.consultation()))
     }
 
     /// The node that a call was sent on to. With `moved`, the slot lives there from now on.
@@ -89,17 +94,21 @@ impl Topology {
                 Ok(map.primaries())
             }
             #[cfg(feature = "sentinel")]
-            Shape::Sentinel(group) => Ok(vec![self.primary_of(group).await?]),
+            Shape::Sentinel(group) => {
+                if self.lacks_primary() {
+                    self.consult().await;
+                }
+                Ok(vec![group.primary()?])
+            }
         }
     }
 
-    #[cfg(feature = "sentinel")]
-    async fn primary_of(&self, group: &sentinel::Group) -> Result<Arc<Node>, Failure> {
-        if let Some(primary) = group.primary().ok().filter(|primary| primary.failures() == 0) {
-            return Ok(primary);
+    fn lacks_primary(&self) -> bool {
+        match &self.shape {
+            Shape::Slots(_) => false,
+            #[cfg(feature = "sentinel")]
+            Shape::Sentinel(group) => !group.primary().is_ok_and(|primary| primary.failures() == 0),
         }
-        Box::pin(self.consult()).await;
-        group.primary()
     }
 
     /// Says whether the arbiter answered.

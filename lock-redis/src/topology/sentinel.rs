@@ -14,7 +14,7 @@ use redis::Value;
 use crate::address::{SentinelGroup, sibling};
 use crate::failure::Failure;
 use crate::node::{Connection, Context, Node};
-use crate::safety::Arbiter;
+use crate::safety::{Arbiter, REPLICA_MEMORY};
 
 const PATIENCE: Duration = Duration::from_millis(750);
 
@@ -40,6 +40,8 @@ struct Opinion {
     /// It reaches enough of the others that no failover can have passed it by.
     in_touch: bool,
     promotable: usize,
+    /// Those, and the ones that it could promote if they came back.
+    known: usize,
 }
 
 fn no_answer() -> Failure {
@@ -115,8 +117,8 @@ impl Group {
             }
         };
         let agreeing = opinions.iter().filter(|opinion| opinion.address == newest.address);
-        let promotable = agreeing.map(|opinion| opinion.promotable).max().unwrap_or(0);
-        primary.list_replicas(promotable, majority_at.is_some());
+        let most = |count: fn(&Opinion) -> usize| agreeing.clone().map(count).max().unwrap_or(0);
+        primary.list_replicas(most(|it| it.promotable), most(|it| it.known), majority_at.is_some());
         majority_at.inspect(|&asked| primary.vouch(asked));
 
         let changed = known.is_some_and(|known| known.address != newest.address);
@@ -161,10 +163,16 @@ async fn ask(sentinel: &Connection, name: &str) -> Result<Opinion, Failure> {
                 && field(replica, "master-host") != "?"
                 && field(replica, "slave-priority") != "0")
     };
+    // A former primary is one of these, even before it has been told.
+    let may_return = |replica: &&Fields| {
+        let down_for = Duration::from_millis(field(replica, "s-down-time").parse().unwrap_or(0));
+        !in_touch || (down_for < REPLICA_MEMORY && field(replica, "slave-priority") != "0")
+    };
     Ok(Opinion {
         address,
         epoch: field(&primary, "config-epoch").parse().unwrap_or(0),
         in_touch,
         promotable: replicas.iter().filter(is_up).count() + hidden,
+        known: replicas.iter().filter(may_return).count() + hidden,
     })
 }

@@ -18,7 +18,6 @@ use crate::failure::{Failure, host_named_by, split_address};
 use crate::format::layout::{Layout, SLOTS, Slot};
 use crate::node::{Context, Node};
 use crate::safety::Arbiter;
-use crate::script::op::{Op, Outcome};
 
 pub(super) struct SlotMap {
     context: Arc<Context>,
@@ -72,11 +71,12 @@ impl SlotMap {
         })
     }
 
-    pub(super) fn send(&self, op: Op) -> impl Future<Output = Outcome> + use<> {
+    /// Lends the node that a call for `slot` goes to.
+    pub(super) fn with_node<T>(&self, slot: Slot, send: impl FnOnce(&Node) -> T) -> T {
         let map = self.map.load();
         let healthiest = || map.nodes.iter().min_by_key(|node| node.failures());
-        let owner = map.owner(op.slot).filter(|owner| owner.failures() == 0);
-        owner.or_else(healthiest).unwrap_or(&map.nodes[0]).send(op)
+        let owner = map.owner(slot).filter(|owner| owner.failures() == 0);
+        send(owner.or_else(healthiest).unwrap_or(&map.nodes[0]))
     }
 
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {

@@ -163,11 +163,11 @@ async fn run_batch(
 ) {
     let before = rig.admin.script_calls().await;
     let answers = join_all(calls.iter().map(|call| call.on_redis(backend))).await;
-    if calls.len() > 1 {
-        assert_eq!(rig.admin.script_calls().await - before, 1, "the batch was divided");
-    }
+    // After a run of lone calls, the first does not wait for company.
+    let alone = if calls.len() > 1 { rig.admin.script_calls().await - before - 1 } else { 0 };
+    assert!(alone <= 1, "the batch was divided");
     let mut answered: Vec<_> = calls.iter().zip(answers).collect();
-    answered.sort_by_key(|(call, _)| call.verb == Verb::Acquire);
+    answered[alone as usize..].sort_by_key(|(call, _)| call.verb == Verb::Acquire);
     for (call, answer) in answered {
         let Key { state, numbering, .. } = &mut keys[call.key];
         match (call.on_model(state, step), answer) {

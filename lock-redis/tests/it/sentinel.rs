@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lock_core::LockManager;
 use lock_redis::RedisBackend;
 use lock_testkit::{Proxy, RedisSentinel};
 
@@ -68,14 +69,20 @@ async fn a_minority_of_frozen_nodes_stops_nothing() {
     assert!(error.contains("no primary named \"nobody\""), "{error}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_holder_on_the_side_without_sentinels_stops_in_time() {
-    let group = RedisSentinel::start().await.unwrap();
+/// A client whose links to the sentinels can be silenced.
+async fn linked_client(group: &RedisSentinel) -> (LockManager, Vec<Proxy>) {
     let links = group.sentinels().iter().map(|sentinel| Proxy::start(sentinel.address()).unwrap());
     let links: Vec<Proxy> = links.collect();
     let addresses: Vec<String> = links.iter().map(|link| link.address().to_string()).collect();
-    let a = newcomer(&format!("redis+sentinel://{}/{}", addresses.join(","), group.name()));
-    a.lock("warm").run(|_| async {}).await.unwrap();
+    let locks = newcomer(&format!("redis+sentinel://{}/{}", addresses.join(","), group.name()));
+    locks.lock("warm").run(|_| async {}).await.unwrap();
+    (locks, links)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_on_the_side_without_sentinels_stops_in_time() {
+    let group = RedisSentinel::start().await.unwrap();
+    let (a, links) = linked_client(&group).await;
 
     group.split(&[group.primary().await.unwrap(), group.replicas().await.unwrap()[0]]).unwrap();
     // A majority of the data nodes has this lock, but not the one that will be promoted.
@@ -84,6 +91,24 @@ async fn a_holder_on_the_side_without_sentinels_stops_in_time() {
     group.settle().await.unwrap();
     let _guard = succeeds(&holder, &newcomer(&group.url())).await;
     assert!(a.lock("k").try_acquire().await.is_err(), "the old primary grants");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_former_primary_that_returns_across_a_split_lets_no_second_holder_in() {
+    let group = RedisSentinel::start().await.unwrap();
+    let former = group.primary().await.unwrap();
+    former.kill().unwrap();
+    group.settle().await.unwrap();
+    let (a, links) = linked_client(&group).await;
+    // Every replica that is up has this lock.
+    let holder = Occupant::enter(a.lock("k")).await;
+
+    let others: Vec<_> = group.nodes().iter().filter(|node| node.is_available()).collect();
+    links.iter().for_each(Proxy::go_silent);
+    group.split(&others).unwrap();
+    former.restart().await.unwrap();
+    group.settle().await.unwrap();
+    let _guard = succeeds(&holder, &newcomer(&group.url())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -135,6 +135,7 @@ struct Known {
     changed: Duration,
     reference: Reference,
     store_time: u64,
+    responsive: usize,
 }
 
 impl Monitor {
@@ -331,6 +332,7 @@ impl Monitor {
             changed: unchanged.map_or(time.received, |known| known.changed),
             reference: own.map_or_else(|| Reference::new(time), |own| own.refined(time)),
             store_time: time.micros,
+            responsive: server.responsive,
         });
         self.unsettled = false;
         (step, doubt)
@@ -357,9 +359,13 @@ impl Monitor {
 
     /// Brings the marker's count of replicas up to date.
     fn with_replicas(&self, mut marker: Marker, server: &Server, time: StoreTime) -> Marker {
+        let has_fallen = self.known.as_ref().is_some_and(|it| server.responsive < it.responsive);
+        marker.short_since.take_if(|_| has_fallen);
         let short_for = marker.short_since.map(|since| between(since, time.micros));
-        if short_for.is_some_and(|short_for| short_for >= self.periods.replica_memory) {
-            marker.replicas = 0;
+        let is_over = short_for.is_some_and(|short_for| short_for >= self.periods.replica_memory);
+        if is_over && marker.replicas > server.replicas {
+            // One at a time, since another may have gone lately while nobody looked.
+            (marker.replicas, marker.short_since) = (marker.replicas - 1, None);
         }
         marker.replicas = marker.replicas.max(server.replicas);
         marker.short_since = (server.responsive < marker.replicas)

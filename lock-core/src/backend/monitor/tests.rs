@@ -204,6 +204,30 @@ fn a_replica_that_has_gone_is_remembered_for_every_process_and_then_forgotten() 
 }
 
 #[test]
+fn a_second_replica_that_goes_late_is_not_forgotten_with_the_first() {
+    let (mut world, mut client) = World::settled();
+    for (replicas, later, remembered) in
+        [(2, 0.0, 2), (1, 1.0, 2), (0, 599.0, 2), (0, 599.0, 2), (0, 1.0, 1), (0, 600.0, 0)]
+    {
+        (world.server.replicas, world.server.responsive) = (replicas, replicas);
+        world.now += secs(later);
+        world.survey(&mut client);
+        assert_eq!(client.monitor.replicas(), remembered);
+    }
+}
+
+#[test]
+fn a_replica_that_is_listed_and_never_answers_stays_missing() {
+    let (mut world, mut client) = World::settled();
+    (world.server.replicas, world.server.responsive) = (1, 0);
+    for minutes in 0..30 {
+        world.survey(&mut client);
+        assert_eq!(client.monitor.short_for(), secs(60.0) * minutes);
+        world.now += secs(60.0);
+    }
+}
+
+#[test]
 fn a_stored_marker_reads_back_with_any_later_fields_and_no_damage_to_it_panics() {
     let text = "dl1 00000000000000aa 00000000000000bb failover 7 one/0 term 2 9 boot -3 4";
     let marker = Marker::parse(format!("{text} later").as_bytes()).unwrap();

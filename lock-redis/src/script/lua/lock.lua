@@ -1,10 +1,10 @@
 -- Applies a batch of releases and acquires. The rule is that of lock_core::backend::admission.
 --
 -- KEYS  the token counter; the index of keys that have a queue; the plain key of each call.
--- ARGV  the number of calls; how many of them, from the first, are releases; the key prefix; the
---       caller's listener; the hash tag of each call, in six columns each; a subject for each call;
---       then, for each run of like acquires: its last call, lease ms, place ms and description,
---       the ms for which it counts as alive, and the ticket that it presents or "".
+-- ARGV  how many calls, from the first, are releases; the caller's listener, followed by the hash
+--       tag of each call in six columns; a subject for each call; then, for each run of like
+--       acquires: its last call, its lease in ms, its description, and "<place> <alive> <ticket>",
+--       which is its place in ms, the ms for which it counts as alive, and any ticket to present.
 --
 -- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now"
 -- for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
@@ -18,7 +18,7 @@
 -- than its key and owner. No "#!lua" line: with one, a full server would refuse releases.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
-local calls, releases = ARGV[1] + 0, ARGV[2] + 0
+local calls, releases = (#ARGV[2] - 32) / 6, ARGV[1] + 0
 local index = KEYS[2]
 local queued = (calls == 1 or call('EXISTS', index) == 1)
   and call('ZMSCORE', index, unpack(KEYS, 3, calls + 2))
@@ -30,7 +30,7 @@ if releases > 0 then
   local freed = 0
   for i = 1, releases do
     local value = values[i]
-    if value and not (queued and queued[i]) and find(value, ARGV[5 + i], 1, true) == 1 then
+    if value and not (queued and queued[i]) and find(value, ARGV[2 + i], 1, true) == 1 then
       freed = freed + 1
       values[freed] = KEYS[2 + i]
     else
@@ -60,13 +60,13 @@ local token, refusal, runs
 if releases < calls then
   token, refusal = first_token()
   local first, deferred = releases + 1, nil
-  for run = calls + 6, #ARGV, 6 do
+  for run = calls + 3, #ARGV, 4 do
     local last, lease = ARGV[run] + 0, ARGV[run + 1]
-    local tail = token and lease ~= '0' and ARGV[run + 3] .. token
+    local tail = token and lease ~= '0' and ARGV[run + 2] .. token
     for i = first, last do
       local key = KEYS[2 + i]
       if not tail or (queued and queued[i]) or (deferred and deferred[key])
-          or not call('SET', key, ARGV[5 + i] .. tail, 'NX', 'PX', lease) then
+          or not call('SET', key, ARGV[2 + i] .. tail, 'NX', 'PX', lease) then
         contended, deferred, runs = contended or {}, deferred or {}, runs or {}
         contended[#contended + 1], deferred[key], runs[i] = i, true, run
       end
@@ -80,7 +80,7 @@ end
 
 local sub, match, format = string.sub, string.match, string.format
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local prefix, listener = ARGV[3], ARGV[4]
+local prefix, listener = match(index, '^[^\255]*'), sub(ARGV[2], 1, 32)
 local reply = { token and token + 0 or 0 }
 
 local plain, queue, waiters, leases, expiries, holders -- the current call's keys
@@ -109,7 +109,7 @@ end
 
 local function open(i)
   plain = KEYS[2 + i]
-  queue = prefix .. '\255queue{' .. match(sub(ARGV[5], 6 * i - 5, 6 * i), '%d+') .. '}' .. sub(plain, #prefix + 1)
+  queue = prefix .. '\255queue{' .. match(sub(ARGV[2], 6 * i + 27, 6 * i + 32), '%d+') .. '}' .. sub(plain, #prefix + 1)
   waiters, expiries, holders = queue .. '\255waiters', queue .. '\255expiries', queue .. '\255holders'
   leases = queue .. '\255leases'
   held, size, sole, grouped = nil, 0, nil, false
@@ -320,8 +320,8 @@ end
 
 local function apply(i)
   open(i)
-  local subject, run = ARGV[5 + i], runs and runs[i]
-  if run then return acquire(subject .. ARGV[run + 3], ARGV[run + 1], ARGV[run + 2], ARGV[run + 4], ARGV[run + 5]) end
+  local subject, run = ARGV[2 + i], runs and runs[i]
+  if run then return acquire(subject .. ARGV[run + 2], ARGV[run + 1], match(ARGV[run + 3], '(%d+) (%d+) (%d*)')) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
   if sub(subject, 1, 5) == 'dl1:k' then return release(match(subject, ' (%x+) (%d+)')) end
   return revoke(subject == 'dl1:revoke graceful')
