@@ -130,6 +130,12 @@ impl LockBackend for PostgresBackend {
         }
         claim.hold_back();
         let acquire = async {
+            // A whole batch is late together, and the rule for each would make it later still.
+            if let Some(fence) = claim.late_grant()
+                && client.renewals.call(fast_path::Renew(claim.with_ttl(claim.lease()))).await?
+            {
+                return Ok(Acquisition::Granted { fence });
+            }
             let mut may_be_free =
                 claim.mode() != Mode::Observer && claim.is_new() && !client.contended.has(key);
             loop {

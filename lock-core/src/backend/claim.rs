@@ -66,6 +66,7 @@ pub struct Claim {
     pub(crate) patience: Length,
     pub(crate) alive_for: Length,
     pub(crate) ticket: Option<NonZeroU64>,
+    pub(crate) late_grant: Option<NonZeroU64>,
     pub(crate) is_new: bool,
     pub(crate) attempt: Attempt,
 }
@@ -86,6 +87,7 @@ impl Claim {
             patience,
             alive_for: Length::ZERO,
             ticket: None,
+            late_grant: None,
             is_new: true,
             attempt: Attempt::default(),
         }
@@ -204,6 +206,12 @@ impl Claim {
     #[inline]
     pub fn ticket(&self) -> Option<u64> {
         self.ticket.map(NonZeroU64::get)
+    }
+
+    /// The token of a grant that came too late to start on. If a renewal shows that the claim still
+    /// holds the key, that may stand for this acquire, where it is cheaper.
+    pub fn late_grant(&self) -> Option<u64> {
+        self.late_grant.map(NonZeroU64::get)
     }
 
     /// Whether the claim has had neither a place nor a grant. Under load, these go last.

@@ -142,6 +142,12 @@ impl<'a> AcquireKey<'a> {
         let mut waiter = Waiter::new(*self.options, self.limits, backend.timeout);
         let (mut pauses, observes) = (Pauses::brisk(), self.claim.mode() == Mode::Observer);
         loop {
+            // Only straight after it: any acquire in between may have been granted anew.
+            self.claim.late_grant = match reply.answer {
+                Ok(Acquisition::Granted { fence }) => NonZeroU64::new(fence),
+                _ => None,
+            }
+            .filter(|_| !self.unanswered);
             let now = backend.now();
             let ask_again = match waiter.next_step(reply, now, || pauses.next()) {
                 Step::Start(win) => return Ok(win),

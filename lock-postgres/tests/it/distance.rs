@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use lock_core::{Lease, LockManager};
 use lock_postgres::PostgresBackend;
-use lock_testkit::{PgBouncer, PostgresDatabase, PostgresServer, Proxy};
+use lock_testkit::{PgBouncer, PostgresDatabase, PostgresServer, Proxy, eventually};
 use tokio::sync::{Barrier, OnceCell, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
@@ -52,6 +52,27 @@ async fn many_short_leases_are_kept() {
     let (locks, ttl) = (site.distant().await, Duration::from_secs(1));
     set_round_trip(&site.proxy, 100);
     keep(&hold(&locks, "", 250 * scale(), ttl).await, ttl * 4).await;
+}
+
+/// The whole rule would give the row a new random revision, and a renewal only adds one.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_that_comes_late_is_confirmed_by_a_plain_renewal() {
+    let site = Site::start().await;
+    let (locks, admin) = (site.distant().await, site.database.connection().await.unwrap());
+    let row = async || {
+        let row = admin.query_opt("SELECT revision, fence FROM lock_leases WHERE key = 'k'", &[]);
+        row.await.unwrap().map(|row| (row.get::<_, i64>(0), row.get::<_, i64>(1) as u64))
+    };
+    locks.lock("warm").run(|_| async {}).await.unwrap();
+    site.proxy.delay_replies(Duration::from_millis(1200));
+    let (guard, (revision, fence)) = tokio::join!(locks.lock("k").acquire(), async {
+        eventually("the key is granted", async || row().await.is_some()).await;
+        row().await.unwrap()
+    });
+    assert_eq!(
+        (guard.as_ref().unwrap().fence(), row().await),
+        (fence, Some((revision + 1, fence)))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
