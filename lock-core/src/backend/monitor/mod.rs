@@ -341,7 +341,13 @@ impl Monitor {
     /// What the holders must do on first hearing of the incarnation that `marker` names.
     fn doubt(&self, marker: &Marker, reading: &Reading<'_>) -> Option<Doubt> {
         let StoreTime { sent, received, .. } = reading.time;
-        if self.known.as_ref().is_some_and(|known| known.marker.lineage != marker.lineage) {
+        // A server that has been a replica since it was last seen has its predecessor's lineage,
+        // and with it the leases that the predecessor gave.
+        let has_inherited = |known: &Marker| {
+            reading.marker.is_some() && ![&known.term, &field("")].contains(&&marker.term)
+        };
+        let known = self.known.as_ref().map(|known| &known.marker);
+        if known.is_some_and(|known| known.lineage != marker.lineage && !has_inherited(known)) {
             return Some(Doubt::Lost);
         }
         if self.unsettled && reading.connected == self.connected_since {

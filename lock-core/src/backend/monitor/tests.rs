@@ -118,6 +118,21 @@ fn each_event_closes_the_server_whoever_sees_it_first() {
 }
 
 #[test]
+fn a_server_that_returns_as_primary_is_not_blamed_for_a_flush_of_its_predecessor() {
+    let (mut world, mut holder) = World::settled();
+    (world.marker, world.server.id) = (None, "two".into());
+    world.newcomers_grace();
+    world.now += secs(30.0);
+    (world.server.id, world.server.term) = ("one".into(), Some("2".into()));
+    assert_eq!(world.survey(&mut holder), Some(Doubt::ConfirmWithin(secs(10.0) - TIME_TO_STOP)));
+
+    // Its own restart without data is still a loss, whoever marks it first.
+    (world.marker, world.server.id, world.server.term) = (None, "three".into(), None);
+    world.newcomers_grace();
+    assert_eq!(world.survey(&mut holder), Some(Doubt::Lost));
+}
+
+#[test]
 fn a_glance_shows_a_changed_marker_or_a_small_step_and_nothing_else() {
     let (mut world, client) = World::settled();
     let is_quiet = |world: &World| client.monitor.is_unchanged(&world.reading(&client));

@@ -63,8 +63,13 @@ impl PostgresServer {
     ///
     /// The promotion may still happen.
     pub async fn promote(&self) -> io::Result<()> {
-        let promoted = self.last_value("SELECT pg_promote()").await?;
-        wait::require(promoted == "t", "the standby was not promoted within a minute")
+        // A statement that waited could be cancelled by the replay that it waits for.
+        self.last_value("SELECT pg_promote(false)").await?;
+        wait::until("the standby to be promoted", || async {
+            let recovering = self.last_value("SELECT pg_is_in_recovery()").await?;
+            wait::require(recovering == "f", "it is still in recovery")
+        })
+        .await
     }
 
     async fn last_value(&self, statements: &str) -> io::Result<String> {
