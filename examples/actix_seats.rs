@@ -14,7 +14,6 @@ use actix_web::error::ErrorInternalServerError;
 use actix_web::web::{Data, Path};
 use actix_web::{App, HttpResponse, HttpServer, post};
 use lock_core::{LockManager, distributed_lock};
-use lock_redis::RedisBackend;
 use redis::AsyncTypedCommands;
 use redis::aio::MultiplexedConnection;
 
@@ -36,7 +35,7 @@ async fn book(
 #[actix_web::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let url = env::var("LOCK_URL").unwrap_or("redis://127.0.0.1".into());
-    let locks = LockManager::new(RedisBackend::connect(&url).await?);
+    let locks = LockManager::new(lock_connect::connect(&url).await?);
     // Each actix worker has its own runtime, and one manager serves them all.
     locks.install()?;
     let database = Data::new(redis::Client::open(url)?.get_multiplexed_async_connection().await?);

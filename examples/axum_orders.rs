@@ -22,7 +22,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use lock_core::backend::async_trait;
 use lock_core::{LockError, LockManager, distributed_lock};
-use lock_redis::RedisBackend;
 use lock_tower::ManagerLayer;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use redis::aio::MultiplexedConnection;
@@ -84,7 +83,7 @@ fn app(locks: LockManager, orders: Database) -> Router {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let url = env::var("LOCK_URL").unwrap_or("redis://127.0.0.1".into());
-    let locks = LockManager::new(RedisBackend::connect(&url).await?);
+    let locks = LockManager::new(lock_connect::connect(&url).await?);
     let orders = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
 
     let metrics = PrometheusBuilder::new().install_recorder()?;

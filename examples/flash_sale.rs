@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lock_core::{LockManager, distributed_lock};
-use lock_redis::RedisBackend;
 use redis::AsyncTypedCommands;
 use redis::aio::MultiplexedConnection;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -47,7 +46,7 @@ async fn hang_until_killed(shop: &Shop) -> Result<()> {
 async fn main() -> Result<()> {
     let url = std::env::var("REDIS_URL").ok();
     if let (Some(url), [_, part, item]) = (&url, &*std::env::args().collect::<Vec<_>>()) {
-        LockManager::new(RedisBackend::connect(url).await?).install()?;
+        LockManager::new(lock_connect::connect(url).await?).install()?;
         return crowd(&Shop::new(item, Some(url)).await?, part, BUYERS / PROCESSES).await;
     }
 

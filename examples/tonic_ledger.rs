@@ -18,7 +18,6 @@ use std::env;
 use std::error::Error;
 
 use lock_core::{LockManager, distributed_lock};
-use lock_redis::RedisBackend;
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 use tokio::signal::unix::{SignalKind, signal};
@@ -51,7 +50,7 @@ impl Ledger for Bank {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let url = env::var("LOCK_URL").unwrap_or("redis://127.0.0.1".into());
-    let locks = LockManager::new(RedisBackend::connect(&url).await?);
+    let locks = LockManager::new(lock_connect::connect(&url).await?);
     let database = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
     let bank = Bank { locks: locks.clone(), database };
 

@@ -1,18 +1,16 @@
 //! What the examples share.
 
 use lock_core::{LockError, LockManager};
-use lock_redis::RedisBackend;
-use lock_testkit::MemoryBackend;
 
 /// A manager on Redis if `REDIS_URL` is set, and otherwise in memory. It says which.
 ///
 /// # Errors
 /// Redis cannot be reached.
 pub async fn manager() -> Result<LockManager, LockError> {
-    if let Ok(url) = std::env::var("REDIS_URL") {
-        println!("Locks are in Redis, at REDIS_URL.");
-        return Ok(LockManager::new(RedisBackend::connect(url).await?));
+    let url = std::env::var("REDIS_URL");
+    match url {
+        Ok(_) => println!("Locks are in Redis, at REDIS_URL."),
+        Err(_) => println!("Locks are in memory, with no server. Set REDIS_URL to use Redis."),
     }
-    println!("Locks are in memory, with no server. Set REDIS_URL to use Redis.");
-    Ok(LockManager::new(MemoryBackend::new()))
+    Ok(LockManager::new(lock_connect::connect(url.as_deref().unwrap_or("local://")).await?))
 }

@@ -3,12 +3,11 @@
 use std::time::Instant;
 
 use lock_core::{LockError, LockManager, distributed_lock};
-use lock_redis::RedisBackend;
 
 use crate::driver::{Lock, Turn};
 
 pub(crate) async fn on_redis(url: &str) -> LockManager {
-    LockManager::new(RedisBackend::connect(url).await.unwrap())
+    LockManager::new(lock_connect::connect(url).await.unwrap())
 }
 
 /// Declares an entrant whose cycle is one annotated method.

@@ -4,8 +4,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use lock_core::{LocalBackend, LockManager};
 use lock_redis::RedisBackend;
-use lock_testkit::{MemoryBackend, RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
+use lock_testkit::{RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
 
 use crate::bare::Bare;
 use crate::distance::Distance;
@@ -142,9 +143,9 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .run(plan);
         }
         "memory" => {
-            let locks = || MemoryBackend::new().manager();
+            let locks = || LockManager::new(LocalBackend::new());
             for (title, current_thread) in
-                [("1 caller, memory backend", false), ("The same, current-thread runtime", true)]
+                [("1 caller, local backend", false), ("The same, current-thread runtime", true)]
             {
                 let shape = Shape { current_thread, ..Shape::distinct(1) };
                 Race::new(title, None)
@@ -159,10 +160,10 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .enter_with("10 waiters", |length| queue::churn(redis(), 10, length))
                 .enter_with("10,000 waiters", |length| queue::churn(redis(), 10_000, length))
                 .run(plan);
-            Race::new("The same, memory backend", None)
-                .enter_with("10 waiters", |length| queue::churn(MemoryBackend::new(), 10, length))
+            Race::new("The same, local backend", None)
+                .enter_with("10 waiters", |length| queue::churn(LocalBackend::new(), 10, length))
                 .enter_with("10,000 waiters", |length| {
-                    queue::churn(MemoryBackend::new(), 10_000, length)
+                    queue::churn(LocalBackend::new(), 10_000, length)
                 })
                 .run(plan);
         }

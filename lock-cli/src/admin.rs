@@ -2,15 +2,21 @@
 
 use crate::args::{Admin, StoreArgs};
 use crate::failure::Failure;
-use crate::report;
 use crate::store::{self, Purpose};
+use crate::{hint, report};
 
 /// Gives the text for standard output.
 pub(crate) async fn perform(store: &StoreArgs, action: Admin) -> Result<String, Failure> {
     let locks = store::connect(store, Purpose::Administration).await?;
+    let hint = |typed: &str, found: bool| {
+        let hint = hint::for_unknown(typed, store.prefix.as_deref().unwrap_or("lock:"));
+        hint.filter(|_| !found).inspect(|hint| report::note(hint));
+    };
     Ok(match action {
         Admin::List { start, json } => {
-            let found = locks.list(start.as_deref().unwrap_or_default()).await?;
+            let start = start.unwrap_or_default();
+            let found = locks.list(&start).await?;
+            hint(&start, !found.is_empty());
             if json {
                 report::json(&found.iter().map(report::to_json).collect())
             } else {
@@ -19,6 +25,7 @@ pub(crate) async fn perform(store: &StoreArgs, action: Admin) -> Result<String, 
         }
         Admin::Inspect { key, json } => {
             let lock = locks.inspect(&key).await?;
+            hint(&key, !lock.is_free());
             if json { report::json(&report::to_json(&lock)) } else { report::details(&lock) }
         }
         Admin::Release { key, now, force: _ } => {
@@ -27,6 +34,7 @@ pub(crate) async fn perform(store: &StoreArgs, action: Admin) -> Result<String, 
             } else {
                 locks.force_release(&key).await?
             };
+            hint(&key, holders > 0);
             let who =
                 if holders == 1 { "1 holder".to_owned() } else { format!("{holders} holders") };
             match holders {

@@ -41,7 +41,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
 pub(crate) struct StoreArgs {
-    /// redis://, rediss://, redis+cluster://, redis+sentinel://, unix:// or postgres://
+    /// redis://, rediss://, redis+cluster://, redis+sentinel://, unix://, postgres:// or "host=… user=…"
     #[arg(long, env = "LOCK_URL", hide_env_values = true, global = true)]
     pub(crate) url: Option<String>,
     /// What goes before each key in Redis [default: lock:]
@@ -111,6 +111,9 @@ pub(crate) struct RunArgs {
     /// Keep the key taken this long, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) min_hold: Option<Duration>,
+    /// Stop the command once it has held the lock this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) max_hold: Option<Duration>,
     /// Shown to whoever inspects the lock [default: the program's name]
     #[arg(long, value_name = "TEXT")]
     pub(crate) label: Option<String>,
@@ -143,6 +146,9 @@ impl Args {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
+    if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("`M` is months; write `m` for minutes, or spell out `months`".to_owned());
+    }
     let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
     parsed.map_err(|_| "give whole seconds, or a duration such as 500ms, 30s or 2m".to_owned())
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod args;
 mod failure;
+mod hint;
 mod report;
 mod run;
 mod secrets;

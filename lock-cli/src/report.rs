@@ -65,13 +65,13 @@ pub(crate) fn details(lock: &LockInfo) -> String {
     table(["STATE", "MODE", "FENCE", "AGE", "EXPIRES", "WHO"], holders.chain(waiters))
 }
 
-/// What a waiting user is told, if anyone holds the lock.
-pub(crate) fn obstacle(lock: &LockInfo) -> Option<String> {
+/// Who is in the way, if anyone holds the lock.
+pub(crate) fn held_by(lock: &LockInfo) -> Option<String> {
     let (oldest, others) = lock.holders.split_first()?;
     let age = oldest.age.map(|age| format!(" for {}", span(Some(age)))).unwrap_or_default();
     let more =
         if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
-    Some(format!("waiting for {:?}, held by {}{age}{more}", lock.key, who(oldest.caller.as_ref())))
+    Some(format!("held by {}{age}{more}", who(oldest.caller.as_ref())))
 }
 
 pub(crate) fn to_json(lock: &LockInfo) -> Value {

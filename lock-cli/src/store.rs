@@ -1,7 +1,7 @@
 //! From a URL to a manager.
 
-use lock_core::{BackendError, LockBackend, LockManager};
-use lock_redis::RedisBackend;
+use lock_connect::Builder;
+use lock_core::{BackendError, LockManager};
 
 use crate::args::StoreArgs;
 use crate::failure::{Failure, Status};
@@ -21,56 +21,36 @@ pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockMa
                 "no store: give --url or set LOCK_URL, as in redis://127.0.0.1",
             )
         })?;
-    let prefix = args.prefix.as_deref();
-    let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    match scheme.as_deref() {
-        Some("postgres" | "postgresql") => postgres(url, prefix, purpose).await,
-        _ => redis(url, prefix, purpose).await,
-    }
-}
-
-async fn redis(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<LockManager, Failure> {
-    let builder = || match prefix {
-        Some(prefix) => RedisBackend::builder(url).prefix(prefix),
-        None => RedisBackend::builder(url),
+    let builder = || builder(url, args.prefix.as_deref(), purpose);
+    // First, so that a mistake in the URL is told from a failure of the store.
+    let unchecked = builder()?.connect_lazy().map_err(misspelt)?;
+    let backend = match (builder()?, purpose) {
+        (Builder::Redis(_), Purpose::Administration) => unchecked,
+        (builder, _) => builder.connect().await.map_err(failed)?,
     };
-    let unchecked = builder().connect_lazy().map_err(misspelt)?;
-    Ok(manager(match purpose {
-        Purpose::Locking => builder().connect().await.map_err(failed)?,
-        Purpose::Administration => unchecked,
-    }))
+    // Its errors name the key, which the user has just typed.
+    Ok(LockManager::builder(backend).trace_keys(true).build())
 }
 
-#[cfg(feature = "postgres")]
-async fn postgres(
-    url: &str,
-    prefix: Option<&str>,
-    purpose: Purpose,
-) -> Result<LockManager, Failure> {
-    if prefix.is_some_and(|prefix| !prefix.is_empty()) {
-        let message = "--prefix is for Redis; with PostgreSQL, put lock_table=NAME in the URL";
-        return Err(Failure::new(Status::Usage, message));
-    }
-    let builder =
-        lock_postgres::PostgresBackend::builder(url).create_table(purpose == Purpose::Locking);
-    let builder = match purpose {
-        Purpose::Locking => builder,
-        Purpose::Administration => {
-            builder.restart_grace(std::time::Duration::ZERO).failover_grace(Default::default())
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+fn builder(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<Builder, Failure> {
+    let usage = |message| Err(Failure::new(Status::Usage, message));
+    match (Builder::new(url).map_err(misspelt)?, prefix) {
+        (Builder::Local, _) => {
+            usage("local:// excludes no other process, so lockctl cannot use it")
         }
-    };
-    builder.clone().connect_lazy().map_err(misspelt)?;
-    Ok(manager(builder.connect().await.map_err(failed)?))
-}
-
-#[cfg(not(feature = "postgres"))]
-async fn postgres(_: &str, _: Option<&str>, _: Purpose) -> Result<LockManager, Failure> {
-    Err(Failure::new(Status::Usage, "this lockctl was built without the `postgres` feature"))
-}
-
-/// Its errors name the key, which the user has just typed.
-fn manager(backend: impl LockBackend) -> LockManager {
-    LockManager::builder(backend).trace_keys(true).build()
+        (Builder::Redis(redis), Some(prefix)) => Ok(Builder::Redis(redis.prefix(prefix).into())),
+        (_, Some(prefix)) if !prefix.is_empty() => {
+            usage("--prefix is for Redis; with PostgreSQL, put lock_table=NAME in the URL")
+        }
+        #[cfg(feature = "postgres")]
+        (Builder::Postgres(postgres), _) if purpose == Purpose::Administration => {
+            let none = std::time::Duration::ZERO;
+            let postgres = postgres.create_table(false).restart_grace(none).failover_grace(none);
+            Ok(Builder::Postgres(postgres.into()))
+        }
+        (builder, _) => Ok(builder),
+    }
 }
 
 fn misspelt(error: BackendError) -> Failure {

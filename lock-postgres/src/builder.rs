@@ -11,7 +11,6 @@ use crate::connection::url::{self, Target};
 use crate::server::database::Database;
 use crate::table::LeaseTable;
 
-const DEFAULT_POOL_SIZE: usize = 4;
 const LARGEST_POOL: usize = 1000;
 
 /// Options for a [`PostgresBackend`]. A mistake in any of them is reported on connecting.
@@ -23,8 +22,6 @@ const LARGEST_POOL: usize = 1000;
 pub struct PostgresBackendBuilder {
     target: Result<Target, BackendError>,
     security: Option<Security>,
-    create_table: bool,
-    pool_size: usize,
 }
 
 impl PostgresBackend {
@@ -47,7 +44,7 @@ impl PostgresBackend {
 
 impl PostgresBackendBuilder {
     fn new(target: Result<Target, BackendError>) -> Self {
-        Self { target, security: None, create_table: true, pool_size: DEFAULT_POOL_SIZE }
+        Self { target, security: None }
     }
 
     /// Keeps the locks in `table`, in place of `public.lock_leases` or the one that the URL names.
@@ -70,15 +67,13 @@ impl PostgresBackendBuilder {
     }
 
     /// Whether a missing table is created, as it is by default, or is an error.
-    pub fn create_table(mut self, create: bool) -> Self {
-        self.create_table = create;
-        self
+    pub fn create_table(self, create: bool) -> Self {
+        self.with(|target| target.create_table = create)
     }
 
     /// The most pooled connections for each runtime that calls the backend. The default is 4.
-    pub fn pool_size(mut self, connections: usize) -> Self {
-        self.pool_size = connections;
-        self
+    pub fn pool_size(self, connections: usize) -> Self {
+        self.with(|target| target.pool_size = connections)
     }
 
     /// Requires TLS with these settings, whatever the URL says. For client certificates, say.
@@ -110,8 +105,8 @@ impl PostgresBackendBuilder {
     /// # Errors
     /// An option is invalid.
     pub fn connect_lazy(self) -> Result<PostgresBackend, BackendError> {
-        let Self { target, security, create_table, pool_size } = self;
-        let target = target?;
+        let (target, security) = (self.target?, self.security);
+        let Target { create_table, pool_size, .. } = target;
         if !(1..=LARGEST_POOL).contains(&pool_size) {
             return Err(BackendError::refused(format!("pool_size must be 1 to {LARGEST_POOL}")));
         }
@@ -148,9 +143,6 @@ impl From<deadpool_postgres::Config> for PostgresBackendBuilder {
 
 impl fmt::Debug for PostgresBackendBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PostgresBackendBuilder")
-            .field("create_table", &self.create_table)
-            .field("pool_size", &self.pool_size)
-            .finish_non_exhaustive()
+        f.debug_struct("PostgresBackendBuilder").finish_non_exhaustive()
     }
 }

@@ -12,11 +12,12 @@ use crate::format::layout::Layout;
 use crate::node::Context;
 use crate::topology::Topology;
 
+const DEFAULT_PREFIX: &str = "lock:";
+
 /// Sets up a [`RedisBackend`]. A setting made here overrides the same one in the URL.
 #[must_use]
 pub struct RedisBackendBuilder {
     target: Result<Target, BackendError>,
-    prefix: String,
 }
 
 impl RedisBackend {
@@ -33,15 +34,14 @@ impl RedisBackend {
 
     /// Starts from a URL, a [`redis::Client`] or a `deadpool_redis::Config`.
     pub fn builder(target: impl Into<RedisTarget>) -> RedisBackendBuilder {
-        RedisBackendBuilder { target: target.into().into_inner(), prefix: "lock:".to_owned() }
+        RedisBackendBuilder { target: target.into().into_inner() }
     }
 }
 
 impl RedisBackendBuilder {
     /// Goes before every key. `lock:` unless set. With `""`, locks exclude plain `SET NX` clients.
-    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
-        self
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        self.with(|target| target.prefix = Some(prefix.into()))
     }
 
     /// How long a server grants nothing after its first use, a restart, a flush or a step of its
@@ -104,7 +104,8 @@ impl RedisBackendBuilder {
     /// The URL or the prefix is wrong.
     pub fn connect_lazy(self) -> Result<RedisBackend, BackendError> {
         let target = self.target?;
-        let context = Arc::new(Context::new(Layout::new(self.prefix)?, target.safety));
+        let prefix = target.prefix.clone().unwrap_or_else(|| DEFAULT_PREFIX.into());
+        let context = Arc::new(Context::new(Layout::new(prefix)?, target.safety));
         let topology = Topology::new(target.into_servers()?, &context)?;
         Ok(RedisBackend::new(context, topology))
     }
@@ -119,6 +120,6 @@ impl RedisBackendBuilder {
 
 impl fmt::Debug for RedisBackendBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisBackendBuilder").field("prefix", &self.prefix).finish_non_exhaustive()
+        f.debug_struct("RedisBackendBuilder").finish_non_exhaustive()
     }
 }

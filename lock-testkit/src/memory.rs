@@ -2,60 +2,32 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lock_core::backend::admission::{KeyState, Step};
 use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
 };
-use lock_core::{BackendError, LockBackend, LockInfo, LockManager, Mode, RuntimeInstall};
-use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
+use lock_core::{
+    BackendError, LocalBackend, LockBackend, LockInfo, LockManager, Mode, RuntimeInstall,
+};
+use parking_lot::Mutex;
 
 use crate::faults::{Call, Fault, Faults};
 
 const PAUSED: &str = "this runtime's time is paused: use `MemoryBackend::virtual_time()`";
 
 const GRANTS_REMEMBERED: usize = 10_000;
-const KEYS_BEFORE_A_SWEEP: usize = 64;
 
-/// A backend with every kind of lock and no server. Clones share one store; each `new` is apart.
-///
-/// It excludes only within one process, so it is for tests and examples.
+/// A [`LocalBackend`] that a test can watch and break. Clones share one store; each `new` is apart.
 #[derive(Clone)]
 pub struct MemoryBackend(Arc<Shared>);
 
 struct Shared {
-    store: Mutex<Store>,
-    /// Tokens keep up with the clock from here, in microseconds.
-    first_number: Option<u64>,
+    store: LocalBackend,
     faults: Faults,
-    notices: Notices,
-    virtual_time: bool,
-    /// Set on first use, which for virtual time is inside the paused runtime.
-    epoch: OnceLock<Instant>,
-}
-
-#[derive(Default)]
-struct Store {
-    keys: FxHashMap<Arc<str>, KeyState>,
-    last_number: u64,
-    grants: VecDeque<Arc<str>>,
-    /// The number of keys at which the next sweep is due.
-    sweep_at: usize,
-}
-
-impl Store {
-    /// Forgets keys that ended by expiry, as under `min_hold`, which no later call may ever touch.
-    fn sweep(&mut self, now: u64) {
-        if self.keys.len() >= self.sweep_at {
-            self.keys.retain(|_, state| {
-                state.holders().chain(state.waiters()).any(|entry| entry.expires > now)
-            });
-            self.sweep_at = (self.keys.len() * 2).max(KEYS_BEFORE_A_SWEEP);
-        }
-    }
+    grants: Mutex<VecDeque<String>>,
 }
 
 /// Holds a key as another process would, until dropped. It never expires and never fails.
@@ -69,27 +41,16 @@ pub struct Rival {
 impl MemoryBackend {
     /// An empty store on real time. In a paused test, use [`virtual_time`](Self::virtual_time).
     pub fn new() -> Self {
-        Self::with_clock(false)
+        Self::around(LocalBackend::new())
     }
 
     /// An empty store whose leases and watchdog follow `tokio::time::pause`. Use it from one runtime.
     pub fn virtual_time() -> Self {
-        Self::with_clock(true)
+        Self::around(LocalBackend::virtual_time())
     }
 
-    fn with_clock(virtual_time: bool) -> Self {
-        Self(Arc::new(Shared {
-            store: Mutex::default(),
-            // So that tokens go on rising after a restart. A paused test gets the same ones each time.
-            first_number: match SystemTime::UNIX_EPOCH.elapsed() {
-                Ok(wall) if !virtual_time => Some(wall.as_micros() as u64),
-                _ => None,
-            },
-            faults: Faults::default(),
-            notices: Notices::new(),
-            virtual_time,
-            epoch: OnceLock::new(),
-        }))
+    fn around(store: LocalBackend) -> Self {
+        Self(Arc::new(Shared { store, faults: Faults::default(), grants: Mutex::default() }))
     }
 
     /// A new manager on this store, like one more process in a fleet.
@@ -122,7 +83,7 @@ impl MemoryBackend {
     /// Makes the holders of `key` lose it, as if the store had forgotten it. They notice at once.
     pub fn lose(&self, key: &str) {
         self.update(key, |state, step| (state.revoke(Revocation::Immediate, step), false));
-        self.0.notices.doubt_leases();
+        self.notices().iter().for_each(Notices::doubt_leases);
     }
 
     /// Makes every call fail, until [`heal`](Self::heal).
@@ -152,7 +113,7 @@ impl MemoryBackend {
 
     /// The key of each grant so far, oldest first, rivals apart. Only the last 10,000 are kept.
     pub fn locked_keys(&self) -> Vec<String> {
-        self.store().grants.iter().map(ToString::to_string).collect()
+        self.0.grants.lock().iter().cloned().collect()
     }
 
     /// Whether anyone holds `key` now.
@@ -162,27 +123,11 @@ impl MemoryBackend {
 
     /// Whether nobody holds or awaits any key now.
     pub fn is_idle(&self) -> bool {
-        let now = self.now();
-        self.store().keys.iter().all(|(key, state)| state.inspect(key, now).is_free())
+        self.0.store.keys_now("").iter().all(|key| self.snapshot(key).is_free())
     }
 
     fn snapshot(&self, key: &str) -> LockInfo {
-        let now = self.now();
-        self.store().keys.get(key).unwrap_or(&KeyState::default()).inspect(key, now)
-    }
-
-    fn now(&self) -> u64 {
-        let now = if self.0.virtual_time {
-            tokio::time::Instant::now().into_std()
-        } else {
-            Instant::now()
-        };
-        let elapsed = now.saturating_duration_since(*self.0.epoch.get_or_init(|| now));
-        elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())
-    }
-
-    fn store(&self) -> MutexGuard<'_, Store> {
-        self.0.store.lock()
+        self.0.store.apply(key, |state, step| state.inspect(key, step.now()))
     }
 
     /// `change` gives its answer, and whether to remember a new grant to its caller.
@@ -191,41 +136,18 @@ impl MemoryBackend {
         key: &str,
         change: impl FnOnce(&mut KeyState, &mut Step<&mut dyn FnMut() -> u64>) -> (T, bool),
     ) -> T {
-        let mut store = self.store();
-        let now = self.now();
-        store.sweep(now);
-        let floor = self.0.first_number.map_or(0, |first| first + now);
-        let Store { keys, last_number, grants, .. } = &mut *store;
-        let (key, mut state) =
-            keys.remove_entry(key).unwrap_or_else(|| (key.into(), KeyState::default()));
-        let mut next_number = || {
-            *last_number = (*last_number + 1).max(floor);
-            *last_number
-        };
-        let mut step = Step::new(now, &mut next_number as &mut dyn FnMut() -> u64);
-        let (answer, granted) = change(&mut state, &mut step);
-
-        let handoffs: Vec<_> =
-            step.handoffs.iter().map(|one| (*one, step.is_in_full(one))).collect();
-        let holding =
-            handoffs.iter().filter(|(handoff, _)| state.holder(handoff.owner).is_some()).count();
-        for _ in 0..holding + usize::from(granted) {
-            if grants.len() == GRANTS_REMEMBERED {
-                grants.pop_front();
+        self.0.store.apply(key, |state, step| {
+            let (answer, granted) = change(state, step);
+            let holding = step.handoffs.iter().filter(|it| state.holder(it.owner).is_some());
+            for _ in 0..holding.count() + usize::from(granted) {
+                let mut grants = self.0.grants.lock();
+                if grants.len() == GRANTS_REMEMBERED {
+                    grants.pop_front();
+                }
+                grants.push_back(key.to_owned());
             }
-            grants.push_back(Arc::clone(&key));
-        }
-        if !state.is_empty() {
-            keys.insert(key, state);
-        }
-        drop(store);
-        for (handoff, in_full) in handoffs {
-            match in_full {
-                true => self.0.notices.hand_off_in_full(handoff),
-                false => self.0.notices.hand_off(handoff),
-            }
-        }
-        answer
+            answer
+        })
     }
 }
 
@@ -241,7 +163,7 @@ impl LockBackend for MemoryBackend {
             })
         };
         let answer = self.0.faults.around(Call::Acquire, acquire).await?;
-        if matches!(answer, Acquisition::Queued { .. }) && !self.0.virtual_time {
+        if matches!(answer, Acquisition::Queued { .. }) && !self.capabilities().virtual_time {
             // A paused runtime skips each pause of a real wait, and so races ahead.
             let ahead =
                 tokio::time::Instant::now().into_std().saturating_duration_since(Instant::now());
@@ -264,13 +186,11 @@ impl LockBackend for MemoryBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::FULL;
-        capabilities.virtual_time = self.0.virtual_time;
-        capabilities
+        self.0.store.capabilities()
     }
 
     fn notices(&self) -> Option<Notices> {
-        Some(self.0.notices.clone())
+        self.0.store.notices()
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
@@ -278,13 +198,7 @@ impl LockBackend for MemoryBackend {
     }
 
     async fn keys(&self, prefix: &str) -> Result<Vec<String>, BackendError> {
-        Ok(self
-            .store()
-            .keys
-            .keys()
-            .filter(|key| key.starts_with(prefix))
-            .map(ToString::to_string)
-            .collect())
+        Ok(self.0.store.keys_now(prefix))
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
@@ -301,7 +215,7 @@ impl Default for MemoryBackend {
 impl fmt::Debug for MemoryBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemoryBackend")
-            .field("virtual_time", &self.0.virtual_time)
+            .field("virtual_time", &self.capabilities().virtual_time)
             .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use lock_core::LockManager;
-use lock_redis::RedisBackend;
 use lock_testkit::RedisServer;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
@@ -28,7 +27,7 @@ pub(crate) async fn redis() -> (RedisServer, LockManager) {
         std::process::exit(served.is_err().into());
     }
     let server = RedisServer::start().await.unwrap();
-    let locks = LockManager::new(RedisBackend::connect(server.url()).await.unwrap());
+    let locks = LockManager::new(lock_connect::connect(server.url()).await.unwrap());
     (server, locks)
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
-use lock_core::{LockGuard, LockManager, LockRequest};
+use lock_core::{LockError, LockGuard, LockManager, LockRequest};
 use tokio::time::{sleep, timeout};
 
 use super::signals::{self, Signals};
@@ -32,7 +32,10 @@ pub(super) async fn acquire(
             locks = store::connect(store, Purpose::Locking) => {
                 let (locks, began) = (locks?, Instant::now());
                 let signal = tokio::select! {
-                    guard = request(&locks, args).wait(wait).acquire() => return Ok((locks.clone(), guard?)),
+                    guard = request(&locks, args).wait(wait).acquire() => return match guard {
+                        Ok(guard) => Ok((locks.clone(), guard)),
+                        Err(error) => Err(explain(&locks, error).await),
+                    },
                     never = narrate(&locks, &args.key) => match never {},
                     signal = signals.next_fatal() => signal,
                 };
@@ -43,6 +46,18 @@ pub(super) async fn acquire(
         };
         signals::succumb(signal).map_err(Failure::system("cannot raise a signal"))?;
     }
+}
+
+/// Adds who holds a lock that is busy, if the store says so promptly.
+async fn explain(locks: &LockManager, error: LockError) -> Failure {
+    let mut failure = Failure::from(error.clone());
+    if let Some(key) = error.key().filter(|_| error.is_busy())
+        && let Ok(Ok(lock)) = timeout(LEAVING, locks.inspect(key)).await
+        && let Some(holders) = report::held_by(&lock)
+    {
+        failure.message += &format!(": {holders}");
+    }
+    failure
 }
 
 fn request(locks: &LockManager, args: &RunArgs) -> LockRequest {
@@ -68,11 +83,11 @@ async fn narrate(locks: &LockManager, key: &str) -> Infallible {
     loop {
         if let Ok(lock) = locks.inspect(key).await
             && !lock.waiters.is_empty()
-            && let Some(obstacle) = report::obstacle(&lock)
+            && let Some(holders) = report::held_by(&lock)
         {
             let holder = lock.holders.first().map(|holder| holder.fence);
             if std::mem::replace(&mut told, holder) != holder {
-                report::note(&obstacle);
+                report::note(&format!("waiting for {key:?}, {holders}"));
             }
         }
         sleep(Duration::from_secs(1)).await;

@@ -10,10 +10,8 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 
 use super::launcher;
+use super::signals::SIGNALLED;
 use super::terminal::Terminal;
-
-/// Shells report a death by signal as this plus the signal's number.
-const SIGNALLED: i32 = 128;
 
 pub(super) struct Group {
     /// The command, whose process id is also the group's.

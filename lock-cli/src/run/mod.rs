@@ -34,6 +34,11 @@ pub(crate) async fn run(store: &StoreArgs, args: &RunArgs) -> Result<u8, Failure
     match (end?, released) {
         (End::Finished(status), Ok(())) => Ok(status),
         (End::Finished(_), Err(lost)) => Err(lost.into()),
+        (End::Overstayed, _) => {
+            let message =
+                format!("lock {:?} was held for --max-hold, and the command was stopped", args.key);
+            Err(Failure::new(Status::Lost, message))
+        }
         (End::Stopped, released) => {
             let reason = match released {
                 Err(LockError::Lost { reason, source: Some(error), .. }) => {

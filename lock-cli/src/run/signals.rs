@@ -22,6 +22,9 @@ const FORWARDED: [Signal; 8] = [
 /// A suspended `lockctl` could not renew. Blocking `SIGTTOU` also lets it take the terminal back.
 const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
+/// Shells report a death by signal as this plus the signal's number.
+pub(super) const SIGNALLED: i32 = 128;
+
 pub(super) struct Signals(mpsc::UnboundedReceiver<Signal>);
 
 impl Signals {
@@ -59,5 +62,9 @@ pub(super) fn succumb(signal: Signal) -> nix::Result<()> {
     let only = SigSet::from(signal);
     only.thread_unblock()?;
     raise(signal)?;
+    // The kernel spares the first process of a container.
+    if std::process::id() == 1 {
+        std::process::exit(SIGNALLED + signal as i32);
+    }
     only.thread_block()
 }

@@ -25,6 +25,8 @@ const POLL: Duration = Duration::from_millis(10);
 pub(super) enum End {
     Finished(u8),
     Stopped,
+    /// It was stopped at `--max-hold`.
+    Overstayed,
 }
 
 /// Returns only when no process of the command's group is left.
@@ -46,7 +48,9 @@ pub(super) async fn supervise(
     let mut deadline = ready.inspect_err(|_| group.signal(Signal::SIGKILL))?;
     group.start();
 
-    let mut stopping = false;
+    // Not the lease's own `max_hold`, which would end it before the command has had its grace.
+    let limit = uptime().saturating_add(args.max_hold.unwrap_or(Duration::MAX));
+    let (mut stopping, mut overstayed) = (false, false);
     let end = loop {
         let status = group.poll();
         let (time, remaining) = (uptime(), lease.remaining());
@@ -60,6 +64,7 @@ pub(super) async fn supervise(
         // Past the deadline, it may be the keeper that ended the command.
         let overdue = time >= deadline;
         match status {
+            Some(_) if overstayed => break End::Overstayed,
             Some(_) if stopping || overdue => break End::Stopped,
             Some(status) => break End::Finished(status),
             None if overdue => {
@@ -67,8 +72,8 @@ pub(super) async fn supervise(
                 group.signal(Signal::SIGKILL);
             }
             None if stopping => {}
-            None if left <= grace => {
-                stopping = true;
+            None if left <= grace || time >= limit => {
+                (stopping, overstayed) = (true, left > grace);
                 deadline = deadline.min(time + grace);
                 group.signal(Signal::SIGTERM);
             }
@@ -81,7 +86,11 @@ pub(super) async fn supervise(
         let _ = keeper.watch(group.id(), deadline);
 
         let nap = if stopping || group.needs_polling() { POLL } else { grace / 2 };
-        let nap = if stopping { nap } else { nap.min(left - grace) };
+        let nap = if stopping {
+            nap
+        } else {
+            nap.min(left.saturating_sub(grace)).min(limit.saturating_sub(time))
+        };
         tokio::select! {
             signal = signals.next() => group.signal(signal),
             _ = children.recv() => {}

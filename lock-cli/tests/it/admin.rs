@@ -64,3 +64,23 @@ async fn administration_does_not_wait_out_a_restart() {
         assert_eq!(finish(&mut lockctl(&url, words)).await.status, 0, "{words}");
     }
 }
+
+#[tokio::test]
+async fn a_wildcard_or_a_pasted_prefix_gets_a_hint() {
+    let (server, locks) = redis().await;
+    let _held = locks.lock_all(["account:7", "lock:*"]).acquire().await.unwrap();
+    for (words, hint) in [
+        ("list account:*", "list \"account:\""),
+        ("list lock:account:* --json", "list \"account:\""),
+        ("inspect lock:account:7", "try \"account:7\""),
+        ("release lock:account:7 --force", "try \"account:7\""),
+        ("list lock:*", ""),
+        ("inspect other", ""),
+    ] {
+        let Finished { status, err, .. } = finish(&mut lockctl(&server.url(), words)).await;
+        assert!(
+            status == 0 && err.contains(hint) && err.is_empty() == hint.is_empty(),
+            "{words}: {err}"
+        );
+    }
+}

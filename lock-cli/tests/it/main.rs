@@ -8,6 +8,8 @@ mod network;
 mod run;
 mod stopping;
 mod stores;
+#[cfg(target_os = "linux")]
+mod supervisors;
 mod terminal;
 
 use std::process::Stdio;

@@ -20,6 +20,8 @@ async fn a_mistake_gets_one_line_that_names_it_and_no_password() {
         ("http://:hunter2@127.0.0.1", "list", 64, "must start with"),
         ("", "list", 64, "LOCK_URL"),
         (&good, "run k --ttl soon -- true", 64, "--ttl"),
+        ("local://", "run k -- true", 64, "no other process"),
+        (&good, "run k --wait 5M -- true", 64, "months"),
         (&good, "run k --ttl 1ms -- true", 64, "50 ms"),
         (&good, "run k --shared --permits 2 -- true", 64, "--permits"),
         (&good, "run k true", 64, "-- <COMMAND>"),

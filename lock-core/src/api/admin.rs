@@ -1,4 +1,4 @@
-//! Looking at locks from outside, and forcing their release.
+//! Looking at the store and its locks from outside, and forcing their release.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +6,47 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::manager::LockManager;
+use crate::backend::limits::{MAX_TTL, MIN_TTL};
 use crate::backend::timed::{TimedBackend, within};
-use crate::backend::{BackendError, LockBackend, LockInfo, NO_INSPECTION, Revocation};
+use crate::backend::{
+    Acquisition, BackendError, Claim, LockBackend, LockInfo, Mode, NO_INSPECTION, OwnerToken,
+    Revocation,
+};
 use crate::error::{LockError, UNNAMED};
 use crate::lease::check_key;
 
+/// Starts the key that a check takes. Its random end keeps checks from meeting.
+const CHECK_KEY: &str = "lock-check:";
+
 impl LockManager {
+    /// Whether a lock could be granted now, for readiness probes.
+    ///
+    /// It takes and releases a key of its own, with one attempt at each, and so fails on a store
+    /// that is full, read-only or in a grace. On a cluster it tries one shard, chosen at random.
+    ///
+    /// # Errors
+    /// [`LockError::Backend`] within half of `store_timeout`, or [`LockError::ShuttingDown`].
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, its key may stay taken for up to `store_timeout`.
+    pub async fn check(&self) -> Result<(), LockError> {
+        let backend = &*self.state.backend;
+        if self.state.calls.is_closed() {
+            return Err(LockError::shutting_down(""));
+        }
+        backend.check_process()?;
+        let key = format!("{CHECK_KEY}{}", OwnerToken::random());
+        let claim = Claim::new(key, Mode::Exclusive, backend.timeout.clamp(MIN_TTL, MAX_TTL));
+        let claim = claim.with_patience(backend.patience);
+        let attempt = async {
+            match backend.untimed.acquire(&claim).await? {
+                Acquisition::Granted { .. } => backend.untimed.release(&claim).await.map(drop),
+                _ => Err(BackendError::new("the store did not grant a key that nobody has")),
+            }
+        };
+        Ok(within(backend.patience, attempt).await?)
+    }
+
     /// Who holds `key`, and who waits for it.
     ///
     /// # Errors

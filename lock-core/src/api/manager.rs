@@ -39,6 +39,7 @@ impl LockManager {
         let settings = Settings {
             ttl: Duration::from_secs(30),
             wait: Duration::from_secs(30),
+            max_hold: Duration::MAX,
             store_timeout: Duration::from_secs(5),
             trace_keys: false,
         };
@@ -79,7 +80,7 @@ impl LockManager {
 
     /// Stands for election on `key`. For other options, use [`LockRequest::campaign`].
     pub fn campaign(&self, key: impl Into<String>) -> Campaign {
-        self.lock(key).name("campaign").campaign()
+        self.lock(key).name("campaign").max_hold(Duration::MAX).campaign()
     }
 
     /// Refuses new calls, ends waits and campaigns, and then waits until every holder has
@@ -110,6 +111,13 @@ impl LockManagerBuilder {
     /// The `wait` of calls that give none. 30 s unless set.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.settings.wait = wait;
+        self
+    }
+
+    /// The `max_hold` of calls that give none, which stops a body that hangs. No limit unless set.
+    /// [`LockManager::campaign`] is exempt.
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.settings.max_hold = max_hold;
         self
     }
 

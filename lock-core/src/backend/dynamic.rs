@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 
 use super::answer::{Acquisition, Release, Renewal};
 use super::claim::Claim;
@@ -13,16 +14,33 @@ use super::notices::Notices;
 
 #[async_trait]
 impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
-    async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
-        B::acquire(self, claim).await
+    // Spelt out, so that each call is not boxed a second time.
+    fn acquire<'a, 'b, 'call>(
+        &'a self,
+        claim: &'b Claim,
+    ) -> BoxFuture<'call, Result<Acquisition, BackendError>>
+    where
+        'a: 'call,
+        'b: 'call,
+        Self: 'call,
+    {
+        B::acquire(self, claim)
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
         B::renew(self, claim).await
     }
 
-    async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
-        B::release(self, claim).await
+    fn release<'a, 'b, 'call>(
+        &'a self,
+        claim: &'b Claim,
+    ) -> BoxFuture<'call, Result<Release, BackendError>>
+    where
+        'a: 'call,
+        'b: 'call,
+        Self: 'call,
+    {
+        B::release(self, claim)
     }
 
     fn capabilities(&self) -> Capabilities {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::acquire::Acquire;
-use super::manager_state::ManagerState;
+use super::manager_state::{ManagerState, Settings};
 use super::ownership::Ownership;
 use super::reentry::{self, Frame};
 use super::section::{OnLost, Section};
@@ -33,8 +33,12 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(manager: Arc<ManagerState>, keys: Keys) -> Self {
+        let Settings { ttl, max_hold, trace_keys, .. } = manager.settings;
         Self {
-            options: LeaseOptions::new(manager.settings.ttl, manager.settings.trace_keys),
+            options: LeaseOptions {
+                max_hold: max_hold.into(),
+                ..LeaseOptions::new(ttl, trace_keys)
+            },
             manager,
             keys,
             wait: None,

@@ -22,6 +22,7 @@ pub(crate) struct ManagerState {
 pub(crate) struct Settings {
     pub(crate) ttl: Duration,
     pub(crate) wait: Duration,
+    pub(crate) max_hold: Duration,
     pub(crate) store_timeout: Duration,
     pub(crate) trace_keys: bool,
 }

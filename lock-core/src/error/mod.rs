@@ -95,11 +95,13 @@ pub struct ErrorContext {
     name: &'static str,
     shows_key: bool,
     nested: bool,
+    /// For `Invalid`: the keys are at fault, and not the program.
+    blames_keys: bool,
 }
 
 impl ErrorContext {
     fn here() -> Self {
-        Self { name: UNNAMED, shows_key: false, nested: is_inside_body() }
+        Self { name: UNNAMED, shows_key: false, nested: is_inside_body(), blames_keys: false }
     }
 }
 
@@ -139,6 +141,12 @@ impl LockError {
         matches!(self, keyed!(_, ErrorContext { nested: true, .. }))
     }
 
+    /// Whether this is [`Invalid`](Self::Invalid) because a key is empty or too long, or there are
+    /// too many. Keys may come from a client's request, while other mistakes are the program's.
+    pub fn is_bad_key(&self) -> bool {
+        matches!(self, Self::Invalid { context: ErrorContext { blames_keys: true, .. }, .. })
+    }
+
     pub(crate) fn busy(key: &str) -> Self {
         Self::Busy { key: key.to_owned(), context: ErrorContext::here() }
     }
@@ -160,6 +168,11 @@ impl LockError {
         Self::Invalid { key: key.to_owned(), reason: reason.into(), context: ErrorContext::here() }
     }
 
+    pub(crate) fn invalid_keys(key: &str, reason: String) -> Self {
+        let context = ErrorContext { blames_keys: true, ..ErrorContext::here() };
+        Self::Invalid { key: key.to_owned(), reason, context }
+    }
+
     pub(crate) fn deadlock(key: &str, held: Mode, wanted: Mode) -> Self {
         Self::Deadlock { key: key.to_owned(), held, wanted, context: ErrorContext::here() }
     }
@@ -172,7 +185,7 @@ impl LockError {
     #[cold]
     pub(crate) fn about(mut self, name: &'static str, shows_key: bool) -> Self {
         if let keyed!(_, context) = &mut self {
-            *context = ErrorContext { name, shows_key, ..ErrorContext::here() };
+            *context = ErrorContext { name, shows_key, nested: is_inside_body(), ..*context };
         }
         self
     }

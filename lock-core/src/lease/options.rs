@@ -55,7 +55,10 @@ impl LeaseOptions {
         keys.iter().try_for_each(|key| check_key(key)).map_err(|error| self.describe(error))?;
         let lacks = |feature: &str| format!("this backend does not support {feature}");
         let reason = match self.mode {
-            _ if keys.len() > MAX_KEYS => format!("one call takes at most {MAX_KEYS} keys"),
+            _ if keys.len() > MAX_KEYS => {
+                let reason = format!("one call takes at most {MAX_KEYS} keys");
+                return Err(self.describe(LockError::invalid_keys(&keys[0], reason)));
+            }
             _ if !(MIN_TTL..=MAX_TTL).contains(&self.ttl.get()) => {
                 format!("ttl must be from 50 ms to 30 days, not {:?}", self.ttl.get())
             }
@@ -84,5 +87,5 @@ pub(crate) fn check_key(key: &str) -> Result<(), LockError> {
         return Ok(());
     }
     let reason = format!("a key takes 1 to {MAX_KEY_BYTES} bytes, not {}", key.len());
-    Err(LockError::invalid(key, reason))
+    Err(LockError::invalid_keys(key, reason))
 }

@@ -7,6 +7,7 @@ mod deadlines;
 mod doubt;
 mod errors;
 mod limits;
+mod local;
 mod logs;
 mod loss;
 #[cfg(feature = "metrics")]

@@ -65,6 +65,9 @@ fn literal_duration(option: &str, literal: &Lit) -> Result<Duration, String> {
         Lit::Str(text) => match text.value().as_str() {
             "forever" if option == "wait" => Ok(Duration::MAX),
             "forever" => Err(format!("only `wait` can be \"forever\"; {}", forms())),
+            text if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") => Err(
+                format!("`M` in {text:?} is months; write `m` for minutes, or spell out `months`"),
+            ),
             text => humantime::parse_duration(text)
                 .map_err(|_| format!("{text:?} is not a duration; {}", forms())),
         },
@@ -79,7 +82,7 @@ fn is_integer_suffix(suffix: &str) -> bool {
 }
 
 fn within_limits(option: &str, duration: Duration) -> Result<Duration, String> {
-    // Spelt out, which shows that a bare number counts seconds and that `M` is months.
+    // Spelt out, which shows that a bare number counts seconds.
     let written = humantime::format_duration(duration);
     match option {
         "ttl" if !(MIN_TTL..=MAX_TTL).contains(&duration) => {

@@ -9,9 +9,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_postgres::config::{Host, SslMode, SslNegotiation, TargetSessionAttrs};
 use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
 
+use super::defaults;
 use super::encryption::{self, Circumstances, Encryption, Handshake};
 use super::environment::Environment;
-use super::url::Target;
+use super::url::{AS_VARIABLES, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -34,6 +35,7 @@ impl Security {
     /// Carries out what is decided for `target`, and tells the driver through `config`.
     fn settle(
         target: &Target,
+        environment: &Environment,
         own: Option<Self>,
         config: &mut Config,
     ) -> Result<Self, BackendError> {
@@ -46,8 +48,8 @@ impl Security {
             own_tls: own.is_some(),
             tls_is_built: cfg!(feature = "tls"),
         };
-        let plan = encryption::decide(&target.encryption, &Environment::read(), circumstances)
-            .map_err(|why| BackendError::refused(format!("cannot connect to PostgreSQL: {why}")))?;
+        let plan = encryption::decide(&target.encryption, environment, circumstances)
+            .map_err(|why| refusal(target, why))?;
         let (mode, security) = match &plan.encryption {
             Encryption::Off => (SslMode::Disable, Self::Plain),
             Encryption::Preferred(handshake) => (SslMode::Prefer, Self::with(handshake)?),
@@ -78,21 +80,25 @@ impl Security {
 
 impl Connector {
     pub(crate) fn new(target: &Target, security: Option<Security>) -> Result<Self, BackendError> {
-        let mut config = target.config.clone();
+        let (mut config, environment) =
+            (target.config.clone(), Environment::read(&target.variables));
+        defaults::fill_in(&mut config, &environment).map_err(|why| refusal(target, why))?;
         if config.get_hosts().is_empty() {
             // The driver starts no handshake without a host's name.
-            for address in target.config.get_hostaddrs() {
+            for address in config.clone().get_hostaddrs() {
                 config.host(address.to_string());
             }
         }
         let hosts = config.get_hosts().len();
         if hosts == 0 {
-            return Err(BackendError::refused("the PostgreSQL URL or config names no host"));
+            return Err(BackendError::refused(
+                "the PostgreSQL URL names no host: add one or set PGHOST, which for a Unix socket is its folder",
+            ));
         }
         if hosts > 1 {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        let security = Security::settle(target, security, &mut config)?;
+        let security = Security::settle(target, &environment, security, &mut config)?;
         if config.get_application_name().is_none() {
             config.application_name("lock-postgres");
         }
@@ -131,6 +137,17 @@ impl Connector {
             Security::Tls(tls) => driven(self.config.connect(tls.clone()).await?, hear),
         })
     }
+}
+
+/// A setting that came as an option is named as one.
+fn refusal(target: &Target, why: String) -> BackendError {
+    let is_stated = |name: &str| target.variables.iter().any(|(variable, _)| *variable == name);
+    let named = AS_VARIABLES.iter().find(|(_, variable)| why.split(' ').next() == Some(variable));
+    let why = match named.filter(|(_, variable)| is_stated(variable)) {
+        Some((option, variable)) => why.replacen(variable, &format!("the option `{option}`"), 1),
+        None => why,
+    };
+    BackendError::refused(format!("cannot connect to PostgreSQL: {why}"))
 }
 
 fn driven<Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static>(

@@ -11,14 +11,20 @@ pub(crate) struct Environment {
     pub(crate) authorities: Option<PathBuf>,
     /// Whether `root.crl` exists.
     pub(crate) has_revocations: bool,
+    /// `postgresql.crt` and `postgresql.key`, if they exist.
+    pub(crate) identity: [Option<PathBuf>; 2],
+    /// Where passwords are kept unless a variable says otherwise.
+    pub(crate) passwords: Option<PathBuf>,
 }
 
 impl Environment {
-    pub(crate) fn read() -> Self {
+    /// `stated` outranks the process's own variables.
+    pub(crate) fn read(stated: &[(&str, String)]) -> Self {
         let variables = env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok().filter(|name| name.starts_with("PG"))?;
             Some((name, value.to_string_lossy().into_owned()))
         });
+        let stated = stated.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
         let folder = if cfg!(windows) {
             env::var_os("APPDATA").map(|data| PathBuf::from(data).join("postgresql"))
         } else {
@@ -26,7 +32,12 @@ impl Environment {
         };
         let file = |name| Some(folder.as_ref()?.join(name)).filter(|path| path.exists());
         Self {
-            variables: variables.collect(),
+            variables: variables.chain(stated).collect(),
+            identity: ["postgresql.crt", "postgresql.key"].map(file),
+            passwords: match cfg!(windows) {
+                true => file("pgpass.conf"),
+                false => env::home_dir().map(|home| home.join(".pgpass")),
+            },
             authorities: file("root.crt"),
             has_revocations: file("root.crl").is_some(),
         }

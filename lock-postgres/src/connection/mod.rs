@@ -5,6 +5,7 @@ pub(crate) mod graces;
 pub(crate) mod process_id;
 pub(crate) mod url;
 
+mod defaults;
 mod encryption;
 mod environment;
 #[cfg(feature = "tls")]

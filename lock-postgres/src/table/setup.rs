@@ -63,6 +63,11 @@ impl LeaseTable {
             (true, _) => Err(error::read_only()),
             (_, None) => Ok(false),
             (_, Some(comment)) if comment == FORMAT => Ok(true),
+            (_, Some(comment)) if comment.is_empty() => Err(self.refusal(&format!(
+                "has no comment to name its format. If it is this crate's, restored without \
+                 comments, run: {}",
+                self.render("COMMENT ON TABLE {table} IS {format}")
+            ))),
             (_, Some(comment)) => Err(self.refusal(&format!(
                 "is not in this crate's format: its comment is {comment:?}, not {FORMAT:?}"
             ))),

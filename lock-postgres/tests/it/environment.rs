@@ -103,3 +103,45 @@ async fn what_makes_libpq_stricter_counts() {
     std::fs::write(folder.join("root.crl"), "").unwrap();
     expect("root.crl", secure, home, &[]);
 }
+
+#[tokio::test]
+async fn variables_and_the_password_file_fill_in_what_the_address_leaves_out() {
+    use std::os::unix::fs::PermissionsExt;
+
+    if let Ok(url) = std::env::var(CHILD_URL) {
+        let outcome = PostgresBackend::connect(url).await;
+        return println!(
+            "outcome: {}",
+            outcome.map_or_else(|it| it.to_string(), |_| "connected".into())
+        );
+    }
+    let (config, home): (tokio_postgres::Config, _) =
+        (database().await.url().parse().unwrap(), tempfile::tempdir().unwrap());
+    let (port, name) = (config.get_ports()[0].to_string(), config.get_dbname().unwrap());
+    let password = str::from_utf8(config.get_password().unwrap()).unwrap();
+    let expect = |outcome: &str, url: &str, more: &[(&str, &str)]| {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["variables_and_the_password_file", "--nocapture"]).env_clear();
+        child.env(CHILD_URL, url).env("HOME", home.path());
+        child.envs([
+            ("PGHOST", "127.0.0.1"),
+            ("PGPORT", &port),
+            ("PGUSER", "postgres"),
+            ("PGDATABASE", name),
+        ]);
+        let text =
+            String::from_utf8(child.envs(more.iter().copied()).output().unwrap().stdout).unwrap();
+        assert!(text.contains(outcome), "{url} {more:?}: {text}");
+    };
+    expect("connected", "postgres://", &[("PGPASSWORD", password)]);
+    expect("connected", &format!("password={password}"), &[("PGPASSWORD", "wrong")]);
+    expect("\"other\" does not exist", "postgres://127.0.0.1/other", &[("PGPASSWORD", password)]);
+    expect("PGPORT must be", "postgres://", &[("PGPORT", "many")]);
+
+    let file = home.path().join(".pgpass");
+    std::fs::write(&file, format!("127.0.0.1:{port}:*:postgres:{password}\n")).unwrap();
+    for (mode, outcome) in [(0o644, "password missing"), (0o600, "connected")] {
+        std::fs::set_permissions(&file, PermissionsExt::from_mode(mode)).unwrap();
+        expect(outcome, "postgres://", &[]);
+    }
+}

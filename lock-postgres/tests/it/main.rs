@@ -4,6 +4,7 @@ mod conformance;
 mod connecting;
 mod contention;
 mod crashes;
+mod dialects;
 mod distance;
 #[cfg(feature = "tls")]
 mod environment;

@@ -31,7 +31,12 @@ async fn every_connection_is_encrypted_and_the_server_is_verified() {
     let other_name =
         secure.url().replace(&secure.address().to_string(), &format!("db.test:{port}"));
     let other_name = trusting_file(other_name) + "&hostaddr=127.0.0.1";
-    assert!(refusal(other_name).await.contains("not valid for name"));
+    assert!(refusal(other_name.clone()).await.contains("not valid for name"));
+    connect(other_name + "&sslmode=verify-ca").await;
+    connect(secure.url() + "?sslmode=no-verify").await;
+    assert!(
+        refusal(server().await.url() + "?sslmode=no-verify").await.contains("does not support TLS")
+    );
 
     let from_url = connect(trusting_file(secure.url()) + "&sslmode=verify-full").await;
     let mut roots = RootCertStore::empty();
@@ -131,9 +136,7 @@ async fn the_default_accepts_a_version_1_certificate() {
     certificate.tbs_certificate.version = x509_cert::Version::V1;
     certificate.tbs_certificate.extensions = None;
     let pem = certificate.to_pem(Default::default()).unwrap();
-    let admin = secure.database().connection().await.unwrap();
-    admin.execute("SELECT lo_from_bytea(7, $1)", &[&pem.as_bytes()]).await.unwrap();
-    admin.batch_execute("SELECT lo_export(7, 'server.crt')").await.unwrap();
+    upload(&secure, "server.crt", &pem).await;
     secure.restart().await.unwrap();
     assert!(is_encrypted(&secure, |_, url| PostgresBackend::builder(url)).await);
 }
@@ -145,4 +148,48 @@ async fn a_pool_config_that_requires_channel_binding_gets_it() {
     let pool = deadpool_postgres::Config { url, channel_binding, ..Default::default() };
     let error = PostgresBackendBuilder::from(pool).connect().await.unwrap_err();
     assert!(error.to_string().contains("channel binding"), "{error}");
+}
+
+/// Replaces a file in the server's data folder.
+async fn upload(server: &PostgresServer, name: &str, text: &str) {
+    let admin = server.database().connection().await.unwrap();
+    let made = admin.query_one("SELECT lo_from_bytea(0, $1)", &[&text.as_bytes()]).await.unwrap();
+    admin.execute("SELECT lo_export($1, $2)", &[&made.get::<_, u32>(0), &name]).await.unwrap();
+}
+
+/// What `openssl req -x509` makes is an authority's certificate, which the server presents itself.
+#[tokio::test]
+async fn a_self_signed_server_is_trusted_by_name_and_may_ask_for_a_client_certificate() {
+    let secure = PostgresServer::builder().setting("fsync", "off").tls().start().await.unwrap();
+    let (others, folder) = (secure.certificates().unwrap(), tempfile::tempdir().unwrap());
+    let file = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        format!("&{name}={}", folder.path().join(name).display())
+    };
+    let mut own = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    own.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let key = rcgen::KeyPair::from_pem(&others.server_key).unwrap();
+    let own = own.self_signed(&key).unwrap().pem();
+    let rules =
+        "hostnossl all all all password\nhostssl all all all password clientcert=verify-ca\n";
+    for (name, text) in [("server.crt", &*own), ("clients.crt", &others.ca), ("pg_hba.conf", rules)]
+    {
+        upload(&secure, name, text).await;
+    }
+    let admin = secure.database().connection().await.unwrap();
+    admin.batch_execute("ALTER SYSTEM SET ssl_ca_file = 'clients.crt'").await.unwrap();
+    secure.restart().await.unwrap();
+
+    let identity =
+        file("sslcert", &others.client_certificate) + &file("sslkey", &others.client_key);
+    let outcome = async |mode: &str, authority: &str, identity: &str| {
+        let url =
+            format!("{}?sslmode={mode}{}{identity}", secure.url(), file("sslrootcert", authority));
+        PostgresBackend::connect(url)
+            .await
+            .map_or_else(|error| error.to_string(), |_| "connected".into())
+    };
+    assert_eq!(outcome("verify-full", &own, &identity).await, "connected");
+    assert!(outcome("verify-full", &own, "").await.contains("client certificate"));
+    assert!(outcome("verify-ca", &others.ca, &identity).await.contains("invalid peer certificate"));
 }

@@ -29,6 +29,7 @@ impl RedisTarget {
         Self(Ok(Target {
             addresses: vec![address],
             kind: Kind::Single,
+            prefix: None,
             safety: Safety::default(),
             tls: Pems::default(),
         }))

@@ -9,6 +9,7 @@ pub(crate) struct Target {
     /// The servers that the user named, which for a group are its sentinels. Never empty.
     pub(super) addresses: Vec<ConnectionInfo>,
     pub(super) kind: Kind,
+    pub(crate) prefix: Option<String>,
     pub(crate) safety: Safety,
     pub(crate) tls: Pems,
 }

@@ -37,7 +37,7 @@ impl Reply {
             LockError::Backend { .. } | LockError::ShuttingDown { .. } => {
                 plain(503, UNAVAILABLE, "the service is unavailable; try again")
             }
-            LockError::Invalid { .. } => {
+            _ if error.is_bad_key() => {
                 plain(400, INVALID_ARGUMENT, "the request does not name a valid lock")
             }
             _ => plain(500, INTERNAL, "internal error"),

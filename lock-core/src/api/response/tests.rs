@@ -4,12 +4,13 @@ use crate::backend::{BackendError, Mode};
 use crate::error::{LockError, LossReason};
 
 /// Each error, full of secrets, with its HTTP status and gRPC code.
-fn cases() -> [(LockError, u16, i32); 7] {
+fn cases() -> [(LockError, u16, i32); 8] {
     [
         (LockError::busy("secret"), 409, 10),
         (LockError::backend("secret", BackendError::new("secret")), 503, 14),
         (LockError::shutting_down("secret"), 503, 14),
-        (LockError::invalid("secret", "secret"), 400, 3),
+        (LockError::invalid_keys("secret", "secret".into()), 400, 3),
+        (LockError::invalid("secret", "secret"), 500, 13),
         (LockError::lost("secret", LossReason::Gone, true, None), 500, 13),
         (LockError::deadlock("secret", Mode::Shared, Mode::Exclusive), 500, 13),
         (LockError::NoManager, 500, 13),

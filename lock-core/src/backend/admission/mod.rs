@@ -92,6 +92,11 @@ impl<N: FnMut() -> u64> Step<N> {
         Self { now, next_number, handoffs: Vec::new(), in_full: BTreeSet::new() }
     }
 
+    /// The store's time.
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
     /// Whether one of the [`handoffs`](Self::handoffs) came with the waiter's whole lease.
     pub fn is_in_full(&self, handoff: &Handoff) -> bool {
         self.in_full.contains(&handoff.owner)

@@ -54,6 +54,10 @@ pub(crate) struct Handshake {
     /// The `x` of TLS 1.x.
     pub(crate) versions: RangeInclusive<u8>,
     pub(crate) sends_name: bool,
+    /// Whether a verified certificate must also name the host.
+    pub(crate) checks_name: bool,
+    /// The client's certificate and its key.
+    pub(crate) identity: Option<[PathBuf; 2]>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -71,16 +75,20 @@ pub(crate) enum Trust {
 enum Mode {
     Disable,
     Prefer,
+    NoVerify,
+    VerifyCa,
     Require,
 }
 
-/// `require` verifies the chain and the name, so the two stricter modes add nothing to it.
-const MODES: [(&str, Mode); 6] = [
+/// `require` verifies the chain and the name, as `verify-full` does. `no-verify` is what libpq
+/// means by `require`.
+const MODES: [(&str, Mode); 7] = [
     ("disable", Mode::Disable),
     ("allow", Mode::Prefer),
     ("prefer", Mode::Prefer),
+    ("no-verify", Mode::NoVerify),
     ("require", Mode::Require),
-    ("verify-ca", Mode::Require),
+    ("verify-ca", Mode::VerifyCa),
     ("verify-full", Mode::Require),
 ];
 const BINDINGS: [(&str, ChannelBinding); 3] = [
@@ -91,7 +99,7 @@ const BINDINGS: [(&str, ChannelBinding); 3] = [
 const NEGOTIATIONS: [(&str, bool); 2] = [("postgres", false), ("direct", true)];
 const VERSIONS: [(&str, u8); 4] = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
 
-const UNSET: &str = "unset it for this process";
+const UNSET: &str = "leave it out";
 const OWN_SETTINGS: &str = "give the builder's `tls` a rustls config that does the same";
 
 /// A value, and the option or variable that gave it.
@@ -125,8 +133,15 @@ pub(crate) fn decide(
                         accept clear text with sslmode=disable"
                 .into());
         }
-        (Mode::Require, _) | (_, Some((_, "system"))) => {
-            Encryption::Required(handshake(authorities, Trust::System, environment)?)
+        (Mode::NoVerify, _) => {
+            let handshake = handshake(None, Trust::Anyone, environment)?;
+            Encryption::Required(Handshake { trust: Trust::Anyone, ..handshake })
+        }
+        (Mode::Require | Mode::VerifyCa, _) | (_, Some((_, "system"))) => {
+            let handshake = handshake(authorities, Trust::System, environment)?;
+            // Anyone can get a certificate from a public authority.
+            let checks_name = mode != Mode::VerifyCa || handshake.trust == Trust::System;
+            Encryption::Required(Handshake { checks_name, ..handshake })
         }
         (Mode::Prefer, _) => {
             Encryption::Preferred(handshake(authorities, Trust::Anyone, environment)?)
@@ -143,13 +158,23 @@ fn refuse_unsupported(
     environment: &Environment,
     circumstances: Circumstances,
 ) -> Result<(), String> {
-    refuse(environment, "PGSERVICE", &[], "unset it, and put the service's settings in the URL")?;
-    refuse(environment, "PGREQUIREAUTH", &[], "unset it; channel_binding=require demands SCRAM")?;
+    refuse(
+        environment,
+        "PGSERVICE",
+        &[],
+        "leave it out, and put the service's settings in the URL",
+    )?;
+    refuse(
+        environment,
+        "PGREQUIREAUTH",
+        &[],
+        "leave it out; channel_binding=require demands SCRAM",
+    )?;
     refuse(
         environment,
         "PGGSSENCMODE",
         &["disable", "prefer"],
-        "unset it, and use sslmode=require",
+        "leave it out, and use sslmode=require",
     )?;
     refuse(environment, "PGMINPROTOCOLVERSION", &["3.0"], UNSET)?;
     refuse(environment, "PGSSLCERTMODE", &["disable", "allow"], UNSET)?;
@@ -166,6 +191,7 @@ fn mode(stated: &Stated, environment: &Environment) -> Result<Mode, String> {
     }
     let old_demand = environment.get("PGREQUIRESSL").is_some_and(|value| value.starts_with('1'));
     Ok(match one_of(variable(environment, "PGSSLMODE"), &MODES)? {
+        Some(Mode::VerifyCa) => Mode::VerifyCa,
         _ if has_authorities => Mode::Require,
         Some(mode) if stated.may_have_said_prefer => mode.max(Mode::Prefer),
         Some(mode) => mode,
@@ -197,7 +223,25 @@ fn handshake(
         return Err("PGSSLMAXPROTOCOLVERSION is below TLSv1.2 or PGSSLMINPROTOCOLVERSION".into());
     }
     let sends_name = environment.get("PGSSLSNI").is_none_or(|value| value.starts_with('1'));
-    Ok(Handshake { trust, versions, sends_name })
+    Ok(Handshake {
+        trust,
+        versions,
+        sends_name,
+        checks_name: true,
+        identity: identity(environment)?,
+    })
+}
+
+fn identity(environment: &Environment) -> Result<Option<[PathBuf; 2]>, String> {
+    let file =
+        |name, usual: &Option<PathBuf>| environment.get(name).map(PathBuf::from).or(usual.clone());
+    let [certificate, key] = &environment.identity;
+    match (file("PGSSLCERT", certificate), file("PGSSLKEY", key)) {
+        _ if environment.get("PGSSLCERTMODE") == Some("disable") => Ok(None),
+        (None, _) => Ok(None),
+        (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
+        (Some(_), None) => Err("a client certificate needs its key: name that with sslkey".into()),
+    }
 }
 
 fn variable<'a>(environment: &'a Environment, name: &'static str) -> Setting<'a> {

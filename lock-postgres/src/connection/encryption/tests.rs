@@ -16,6 +16,7 @@ fn plan(words: &str) -> Result<Plan, String> {
         variables: pairs().map(|(name, value)| (name.into(), value.into())).collect(),
         authorities: has("root.crt").then(|| "home".into()),
         has_revocations: has("root.crl"),
+        ..Environment::default()
     };
     let circumstances = Circumstances {
         any_socket: has("socket") || has("mixed"),
@@ -50,6 +51,7 @@ fn the_mode_and_the_authorities_are_at_least_libpqs() {
         ("sslmode=require", "require system"),
         ("sslmode=verify-ca", "require system"),
         ("sslmode=verify-full", "require system"),
+        ("sslmode=no-verify root.crt", "require anyone"),
         ("sslrootcert=ca", "require ca"),
         ("sslrootcert=ca sslmode=prefer", "require ca"),
         ("sslrootcert=ca sslmode=disable", "clear"),
@@ -90,6 +92,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("PGCHANNELBINDING=maybe", "PGCHANNELBINDING"),
         ("PGSSLROOTCERT=system sslmode=disable", "PGSSLROOTCERT"),
         ("PGSSLNEGOTIATION=direct", "PGSSLNEGOTIATION"),
+        ("PGSSLCERT=mine", "sslkey"),
         ("PGSSLCRL=list", "PGSSLCRL"),
         ("PGSSLCRLDIR=lists", "PGSSLCRLDIR"),
         ("root.crl sslrootcert=ca", "root.crl"),
@@ -111,7 +114,13 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 fn the_finer_settings_are_carried_over() {
     let words = "PGSSLMODE=require PGCHANNELBINDING=require PGSSLNEGOTIATION=direct \
                  PGSSLMINPROTOCOLVERSION=TLSv1.3 PGSSLSNI=0";
-    let handshake = Handshake { trust: Trust::System, versions: 3..=3, sends_name: false };
+    let handshake = Handshake {
+        trust: Trust::System,
+        versions: 3..=3,
+        sends_name: false,
+        checks_name: true,
+        identity: None,
+    };
     let encryption = Encryption::Required(handshake);
     let strict = Plan { encryption, channel_binding: ChannelBinding::Require, direct: true };
     assert_eq!(plan(words), Ok(strict));
@@ -119,4 +128,20 @@ fn the_finer_settings_are_carried_over() {
     let overruled =
         plan(&format!("{words} channel_binding=prefer sslnegotiation=postgres")).unwrap();
     assert_eq!((overruled.channel_binding, overruled.direct), (ChannelBinding::Prefer, false));
+}
+
+#[test]
+fn only_verify_ca_with_a_private_authority_leaves_the_name_unchecked() {
+    for (words, checked) in [
+        ("sslmode=verify-ca sslrootcert=ca", false),
+        ("PGSSLMODE=verify-ca sslrootcert=ca", false),
+        ("sslmode=verify-ca", true),
+        ("sslmode=verify-ca sslrootcert=system", true),
+        ("sslmode=require sslrootcert=ca", true),
+    ] {
+        let Encryption::Required(handshake) = plan(words).unwrap().encryption else {
+            panic!("{words}")
+        };
+        assert_eq!(handshake.checks_name, checked, "{words}");
+    }
 }

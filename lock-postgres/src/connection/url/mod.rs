@@ -2,23 +2,28 @@
 //!
 //! No error quotes the text, since any of it may be part of a badly escaped password.
 
+mod dialects;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::error::Error as _;
+use std::str::FromStr;
 
 use lock_core::BackendError;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
 
+pub(super) use self::dialects::AS_VARIABLES;
 use self::syntax::Parts;
 use self::syntax::invalid;
 use super::encryption::Stated;
 use super::graces::Graces;
 use crate::table::{DEFAULT_NAME, DEFAULT_SCHEMA, LeaseTable};
 
-const OWN_OPTIONS: &str = "lock_schema, lock_table, restart_grace, failover_grace, sslrootcert";
+const OWN_OPTIONS: &str =
+    "lock_schema, lock_table, create_table, pool_size, restart_grace, failover_grace";
+const DEFAULT_POOL_SIZE: usize = 4;
 
 /// What a connection string says.
 #[derive(Clone)]
@@ -27,6 +32,10 @@ pub(crate) struct Target {
     pub(crate) table: LeaseTable,
     pub(crate) encryption: Stated,
     pub(crate) graces: Graces,
+    pub(crate) create_table: bool,
+    pub(crate) pool_size: usize,
+    /// Options that outrank the environment's variables of these names.
+    pub(crate) variables: Vec<(&'static str, String)>,
 }
 
 pub(crate) fn parse(text: &str) -> Result<Target, BackendError> {
@@ -36,6 +45,9 @@ pub(crate) fn parse(text: &str) -> Result<Target, BackendError> {
 /// Also gives what is left for the driver, spelt so that it has only one reading.
 fn read(text: &str) -> Result<(Target, String), BackendError> {
     let mut parts = Parts::of(text)?;
+    let variables = dialects::translate(&mut parts)?;
+    let create_table = parsed(&mut parts, "create_table", "true or false")?.unwrap_or(true);
+    let pool_size = parsed(&mut parts, "pool_size", "a whole number")?.unwrap_or(DEFAULT_POOL_SIZE);
     let schema = parts.take("lock_schema").unwrap_or_else(|| DEFAULT_SCHEMA.into());
     let name = parts.take("lock_table").unwrap_or_else(|| DEFAULT_NAME.into());
     let encryption = Stated {
@@ -53,7 +65,17 @@ fn read(text: &str) -> Result<(Target, String), BackendError> {
     let graces = Graces { restart, failover: duration("failover_grace")? };
     let rest = parts.to_string();
     let config = checked(rest.parse().map_err(|error| of_driver(&error, &parts))?)?;
-    Ok((Target { config, table: LeaseTable::new(schema, name)?, encryption, graces }, rest))
+    let table = LeaseTable::new(schema, name)?;
+    Ok((Target { config, table, encryption, graces, create_table, pool_size, variables }, rest))
+}
+
+fn parsed<T: FromStr>(
+    parts: &mut Parts,
+    name: &str,
+    form: &str,
+) -> Result<Option<T>, BackendError> {
+    let value = parts.take(name).map(|text| text.parse()).transpose();
+    value.map_err(|_| parts.mistake(&format!("`{name}` takes {form}")))
 }
 
 pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
@@ -79,6 +101,9 @@ pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
         table: LeaseTable::default(),
         encryption,
         graces: Graces::default(),
+        create_table: true,
+        pool_size: DEFAULT_POOL_SIZE,
+        variables: Vec::new(),
     })
 }
 
@@ -122,7 +147,7 @@ fn of_driver(error: &tokio_postgres::Error, parts: &Parts) -> BackendError {
     parts.mistake(&if cause.starts_with("invalid value for option") {
         cause
     } else if cause.starts_with("unknown option") {
-        format!("it has an option other than {OWN_OPTIONS} and those of tokio-postgres")
+        format!("it has an option other than {OWN_OPTIONS} and those of libpq")
     } else {
         syntax::EXPECTED.into()
     })

@@ -16,14 +16,14 @@ const KEYWORD_CURE: &str = "In a `key=value` string, put a value that is empty o
                             single quotes, and a backslash before any `'` or `\\` in it";
 
 pub(super) struct Parts {
-    /// A URL from its login to its database. A `key=value` string has none.
+    /// The login and the database of a URL. A `key=value` string has none.
     base: Option<String>,
     options: Vec<(String, String)>,
 }
 
 impl Parts {
     pub(super) fn of(text: &str) -> Result<Self, BackendError> {
-        let parts = match text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://")) {
+        let parts = match after_scheme(text) {
             Some(rest) => {
                 url(rest).map_err(|problem| invalid(&format!("{problem}. {URL_CURE}")))?
             }
@@ -32,7 +32,11 @@ impl Parts {
                 Self { base: None, options: keywords(text).ok_or_else(malformed)? }
             }
         };
-        if parts.options.iter().any(|(name, value)| name != "password" && has_password(value)) {
+        if parts
+            .options
+            .iter()
+            .any(|(name, value)| !name.ends_with("password") && has_password(value))
+        {
             return Err(parts.mistake("the password has run into the option before it"));
         }
         Ok(parts)
@@ -41,6 +45,11 @@ impl Parts {
     /// Removes an option, and gives its last value.
     pub(super) fn take(&mut self, name: &str) -> Option<String> {
         self.options.extract_if(.., |(other, _)| other == name).last().map(|(_, value)| value)
+    }
+
+    /// Adds an option, which outranks any other of its name.
+    pub(super) fn put(&mut self, name: &str, value: String) {
+        self.options.push((name.to_owned(), value));
     }
 
     pub(super) fn mistake(&self, problem: &str) -> BackendError {
@@ -58,11 +67,24 @@ impl fmt::Display for Parts {
             });
         };
         write!(f, "postgres://{base}?")?;
-        self.options.iter().try_for_each(|(name, value)| {
+        // In a URL, the driver takes one host from each option.
+        let mut each = self.options.iter().flat_map(|(name, value)| {
+            value.split(move |it| it == ',' && name == "host").map(move |value| (&**name, value))
+        });
+        each.try_for_each(|(name, value)| {
             let [name, value] = [name, value].map(|raw| utf8_percent_encode(raw, NON_ALPHANUMERIC));
             write!(f, "{name}={value}&")
         })
     }
+}
+
+/// An ORM may name its driver in the scheme, as in `postgresql+asyncpg://`.
+fn after_scheme(text: &str) -> Option<&str> {
+    let (scheme, rest) = text.trim_start().split_once("://")?;
+    let (store, driver) = scheme.split_once('+').unwrap_or((scheme, ""));
+    let is_ours = ["postgres", "postgresql"].iter().any(|it| it.eq_ignore_ascii_case(store));
+    let is_word = driver.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    (is_ours && is_word).then(|| rest.trim_end_matches(['\r', '\n']))
 }
 
 /// Whether a wrong separator or an empty value has left a password option inside `text`.
@@ -77,7 +99,8 @@ fn url(text: &str) -> Result<Parts, &'static str> {
     if login.is_some_and(has_password) || location.contains('=') {
         return Err("an option comes before the `?`");
     }
-    let mut options: Vec<(String, String)> = Vec::new();
+    let (servers, database) = location.split_at(location.find('/').unwrap_or(location.len()));
+    let mut options = server_options(servers)?;
     for option in query.split('&') {
         // After a password, a spare `&` may be the end of it.
         if option.is_empty() && options.last().is_none_or(|(name, _)| name != "password") {
@@ -87,7 +110,26 @@ fn url(text: &str) -> Result<Parts, &'static str> {
         options.push((decode(name)?, decode(value)?));
     }
     let login = login.map(|login| login.replace('@', "%40") + "@").unwrap_or_default();
-    Ok(Parts { base: Some(login + location), options })
+    Ok(Parts { base: Some(login + database), options })
+}
+
+/// Hosts and ports as options, so that later ones outrank them as they do in libpq.
+fn server_options(servers: &str) -> Result<Vec<(String, String)>, &'static str> {
+    let (mut hosts, mut ports) = (Vec::new(), Vec::new());
+    for server in servers.split(',') {
+        let has_port = |(_, port): &(&str, &str)| !port.contains(']');
+        let (host, port) = server.rsplit_once(':').filter(has_port).unwrap_or((server, ""));
+        let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        if !port.bytes().all(|it| it.is_ascii_digit()) || (address.is_none() && host.contains(':'))
+        {
+            return Err("a port is not a number");
+        }
+        hosts.push(decode(address.unwrap_or(host))?);
+        ports.push(port);
+    }
+    let lists = [("host", hosts.join(",")), ("port", ports.join(","))].into_iter();
+    let given = lists.filter(|(_, list)| list.contains(|it| it != ','));
+    Ok(given.map(|(name, list)| (name.to_owned(), list)).collect())
 }
 
 /// Ends the login at the last `@`, so that no part of its password is left for a name.

@@ -168,3 +168,18 @@ fn extra_options_are_taken_out_and_the_rest_reach_the_driver() {
         }
     }
 }
+
+#[test]
+fn later_hosts_and_ports_replace_earlier_ones() {
+    for (text, hosts, ports) in [
+        ("postgres://a:1,[::1]/d", "a ::1", &[1, 5432][..]),
+        ("postgres://a:1/d?host=b,c", "b c", &[1]),
+        ("POSTGRESQL+asyncpg://a:1,b:2/d?port=3\n", "a b", &[3]),
+        (" postgres://u@/d?host=a&host=b", "b", &[]),
+        ("host=a port=1 host=b port=2", "b", &[2]),
+    ] {
+        let config = parse(text).unwrap().config;
+        let hosts: Vec<Host> = hosts.split(' ').map(|name| Host::Tcp(name.into())).collect();
+        assert_eq!((config.get_hosts(), config.get_ports()), (&hosts[..], ports), "{text}");
+    }
+}

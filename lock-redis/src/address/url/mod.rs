@@ -11,8 +11,8 @@ use crate::safety::Safety;
 const SCHEMES: &str =
     "it must start with redis://, rediss://, redis+cluster://, redis+sentinel:// or unix://";
 
-const OPTIONS: &str = "restart_grace, failover_grace, min_replicas, allow_eviction, tls_ca, tls_cert, \
-                       tls_key, sentinel_username, sentinel_password and protocol (the key prefix is set apart)";
+const OPTIONS: &str = "prefix, restart_grace, failover_grace, min_replicas, allow_eviction, tls_ca, tls_cert, \
+                       tls_key, sentinel_username, sentinel_password and protocol";
 
 const CURE: &str =
     "in a password, a name or an option's value, percent-encode any of `@ / ? # & =` (`@` is %40)";
@@ -98,7 +98,7 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
     };
 
     let (mut safety, mut tls) = (Safety::default(), Pems::default());
-    let mut follows_password = false;
+    let (mut prefix, mut follows_password) = (None, false);
     for (name, value) in ::url::form_urlencoded::parse(query.as_bytes()) {
         follows_password |= PASSWORD_OPTIONS.contains(&&*name);
         // `why` may quote the value, which may be the rest of a password with an `&` in it.
@@ -112,6 +112,7 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
                 .map_err(|error| bad(&format_args!("{value:?}: {error}")))
         };
         match (&*name, &mut kind) {
+            ("prefix", _) => prefix = Some(value.into_owned()),
             ("restart_grace", _) => {
                 safety.restart_grace = humantime::parse_duration(&value).map_err(|why| bad(&why))?
             }
@@ -158,7 +159,7 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
         url.into_connection_info()
             .map_err(|error| invalid(error.to_string().trim_end_matches(" - InvalidClientConfig")))
     });
-    Ok(Target { addresses: addresses.collect::<Result<_, _>>()?, kind, safety, tls })
+    Ok(Target { addresses: addresses.collect::<Result<_, _>>()?, kind, prefix, safety, tls })
 }
 
 #[cfg(test)]
