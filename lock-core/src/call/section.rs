@@ -206,7 +206,6 @@ impl Running {
         Poll::Ready(())
     }
 
-    #[expect(clippy::manual_async_fn, reason = "an `async fn` would store `self` twice")]
     fn leave(mut self) -> impl Leave {
         async move {
             let mut loss: Option<Loss> = None;

@@ -20,22 +20,33 @@ const TERMINATE: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = session_user AND state = 'active' AND query ^@ ANY ($1)
         AND query_start < now() - interval '400 ms'";
 
-/// Has the statement of a silent session ended. Says whether the session answered first.
+/// Has the statement of a silent session ended. Says whether the session answered first. It is
+/// given up as soon as a new session has been served, so that half-open ones cannot fill the pool.
 pub(crate) async fn recover(database: &Arc<Database>, session: &Session) -> bool {
     database.overdue.lock().push(session.tag.clone());
-    tokio::spawn(terminate(Arc::clone(database)));
-    matches!(timeout(LAST_CHANCE, session.client.check_connection()).await, Ok(Ok(())))
+    let terminated = tokio::spawn(terminate(Arc::clone(database)));
+    tokio::select! {
+        biased;
+        answer = timeout(LAST_CHANCE, session.client.check_connection()) => {
+            matches!(answer, Ok(Ok(())))
+        }
+        Ok(true) = terminated => false,
+    }
 }
 
-async fn terminate(database: Arc<Database>) {
-    let _one_at_a_time = database.ending.lock().await;
+/// Says whether the server took the request, which an earlier call may have made for this one.
+async fn terminate(database: Arc<Database>) -> bool {
+    let mut served = database.ending.lock().await;
     let (tags, limit) =
         (std::mem::take(&mut *database.overdue.lock()), database.connector.timeout());
-    if !tags.is_empty()
-        && let Ok(Ok(session)) = timeout(limit, Session::open(&database)).await
-    {
-        let _ =
-            session.query(TERMINATE, &[(&tags, Type::TEXT_ARRAY)], Instant::now() + limit).await;
+    if tags.is_empty() {
+        return *served;
+    }
+    *served = false;
+    if let Ok(Ok(session)) = timeout(limit, Session::open(&database)).await {
+        let deadline = Instant::now() + limit;
+        *served = session.query(TERMINATE, &[(&tags, Type::TEXT_ARRAY)], deadline).await.is_ok();
         let _ = timeout(limit, session.close()).await;
     }
+    *served
 }

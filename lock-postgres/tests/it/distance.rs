@@ -233,3 +233,18 @@ async fn a_crowd_that_rushes_a_free_key_is_served() {
     }
     queue.served().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn half_open_connections_do_not_keep_their_places_in_the_pool() {
+    let site = Site::start().await;
+    let backend = PostgresBackend::builder(site.distant_url()).pool_size(1).connect();
+    let locks = LockManager::new(backend.await.unwrap());
+    locks.lock("warm").run(|_| async {}).await.unwrap();
+    site.proxy.drop_replies();
+    let (guard, ()) = tokio::join!(locks.lock("k").acquire(), async {
+        let granted = async || !site.near.inspect("k").await.unwrap().holders.is_empty();
+        eventually("the key is granted", granted).await;
+        site.proxy.heal();
+    });
+    assert!(guard.unwrap().is_held());
+}

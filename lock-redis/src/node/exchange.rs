@@ -23,6 +23,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// The WAIT of a patrol, which shares its connection with renewals.
 const PATROL_WAIT: Duration = Duration::from_millis(250);
 
+/// What replicas in another region need, however short the lease.
+const DISTANT_WAIT: Duration = Duration::from_millis(200);
+
+/// How long to wait for replicas. The rest of `patience` is for going on without a silent one.
+fn wait_within(patience: Duration) -> Duration {
+    (patience / 3).clamp(DISTANT_WAIT.min(patience * 3 / 4), LONGEST_WAIT)
+}
+
 pub(super) struct Link {
     pub(super) surveyor: Surveyor,
     wakeups: Wakeups,
@@ -59,7 +67,7 @@ impl Link {
     pub(super) async fn send(&self, ops: Vec<Op>) -> Vec<Outcome> {
         Claim::draw_owners(ops.iter().map(|op| &op.claim));
         let patience = ops.iter().map(|op| op.claim.patience()).min().unwrap_or_default();
-        let exchange = |session| self.exchange(session, &ops, (patience / 3).min(LONGEST_WAIT));
+        let exchange = |session| self.exchange(session, &ops, wait_within(patience));
         self.leave_replaced_server();
         let outcomes = self.surveyor.connection.converse(patience, exchange).await;
         outcomes.unwrap_or_else(|failure| vec![Err(failure); ops.len()])

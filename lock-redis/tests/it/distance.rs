@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::scenarios::steps::*;
-use crate::support::{Admin, cause, with_grace};
+use crate::support::{Admin, cause, eventually, with_grace};
 
 /// A server past its first grace, a proxy in front of it, and a client beside it.
 pub(crate) struct Site {
@@ -119,4 +119,20 @@ async fn a_steady_stream_of_calls_does_not_queue_up_behind_a_distant_replica() {
         sleep(Duration::from_millis(10) / scale() as u32).await;
     }
     calls.join_all().await.into_iter().for_each(Result::unwrap);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_lease_is_kept_with_a_distant_replica() {
+    let primary = RedisServer::builder().local().config("repl-diskless-sync-delay", 0);
+    let primary = primary.start().await.unwrap();
+    let link = Proxy::start(primary.address()).unwrap();
+    let follow = ["--replicaof".into(), "127.0.0.1".into(), link.address().port().to_string()];
+    let _replica = RedisServer::builder().local().args(follow).start().await.unwrap();
+    let url = format!("{}?min_replicas=1", with_grace(&primary.url()));
+    let locks = LockManager::new(backend(url).await);
+    let granted = async || locks.lock("attached").run(|_| async {}).await.is_ok();
+    eventually("the replica confirms", granted).await;
+
+    set_round_trip(&link, 110);
+    keep(&hold(&locks, "k", 1, Duration::from_secs(1)).await, Duration::from_secs(4)).await;
 }
