@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::LockError;
+use lock_core::{LockError, LockManager};
+use lock_redis::RedisBackend;
 use tokio::time::sleep;
 
 use crate::child::{self, Child};
-use crate::support::{Occupant, Rig, eventually, manager};
+use crate::support::{LONG, Occupant, Rig, SOON, eventually, manager};
 
 #[global_allocator]
 static ALLOCATOR: cap::Cap<std::alloc::System> = cap::Cap::new(std::alloc::System, usize::MAX);
@@ -118,11 +119,13 @@ async fn a_guard_dropped_just_before_the_process_ends_is_released() {
 #[tokio::test]
 async fn keys_connections_and_memory_return_to_a_constant_after_many_keys() {
     if let Some(url) = child::role() {
-        let locks = manager(&url).await;
+        // A debug build on a busy machine needs longer than the default to send so many at once.
+        let locks = LockManager::builder(RedisBackend::connect(&url).await.unwrap());
+        let locks = locks.ttl(LONG).store_timeout(SOON).build();
         let idle = ALLOCATOR.allocated();
-        for guard in join_all((0..20_000).map(|n| locks.lock(n.to_string()).acquire())).await {
-            guard.unwrap().release().await.unwrap();
-        }
+        let guards = join_all((0..20_000).map(|n| locks.lock(n.to_string()).acquire())).await;
+        join_all(guards.into_iter().map(async |guard| guard.unwrap().release().await.unwrap()))
+            .await;
         // The buffers of a connection keep their size. Anything kept for each key would be more.
         eventually("memory is returned", async || ALLOCATOR.allocated() < idle + 1_200_000).await;
         child::say("idle");
