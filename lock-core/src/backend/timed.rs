@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
 
 use super::answer::{Acquisition, Release};
@@ -128,7 +129,10 @@ impl<T> Future for Timed<'_, T> {
                 // Any more than this was the caller's own delay.
                 Timer::Deferred => limit - (clock.now() - *sent).min(reminder::WITHIN),
                 Timer::Set(sleep) => {
-                    return sleep.poll_unpin(context).map(|()| Err(no_answer(limit)));
+                    // Many calls of one task may run out together, and its budget is for 128.
+                    return unconstrained(sleep)
+                        .poll_unpin(context)
+                        .map(|()| Err(no_answer(limit)));
                 }
             };
             *timer = Timer::Set(Box::pin(sleep(left)));

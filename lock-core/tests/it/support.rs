@@ -187,3 +187,20 @@ fn a_lone_caller_sends_its_own_batch_but_only_on_the_batchers_runtime() {
     drop(home.block_on(sent.recv()));
     assert_eq!(home.block_on(answer).unwrap(), 42);
 }
+
+#[tokio::test]
+async fn a_task_that_joins_many_calls_polls_each_only_a_few_times() {
+    const CALLS: usize = 5000;
+    let limits = BatchLimits { size: CALLS, in_flight: 1 };
+    let batcher = Batcher::spawn(limits, |calls: Vec<()>| async { calls });
+    let polls = &AtomicUsize::new(0);
+    let counted = |_| {
+        let mut call = Box::pin(batcher.call(()));
+        std::future::poll_fn(move |context| {
+            polls.fetch_add(1, Ordering::Relaxed);
+            call.as_mut().poll(context)
+        })
+    };
+    assert!(join_all((0..CALLS).map(counted)).await.iter().all(Result::is_ok));
+    assert!(polls.load(Ordering::Relaxed) <= 4 * CALLS, "{polls:?} polls");
+}

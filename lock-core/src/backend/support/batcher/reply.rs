@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot::{self, Receiver, Sender};
+use tokio::task::unconstrained;
 
 use crate::backend::error::BackendError;
 use crate::backend::reminder;
@@ -70,12 +71,13 @@ impl<Answer> Reply<Answer> {
 impl<Answer> Future for Awaited<Answer> {
     type Output = Result<Answer, BackendError>;
 
+    // Under tokio's budget, a task that joins many calls would poll them all for every 128 that end.
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let ended = |_| BackendError::new("the runtime that carried the call has ended");
         loop {
             match &mut *self {
                 Self::Prompt(receiver) => {
-                    let polled = receiver.poll_unpin(context);
+                    let polled = unconstrained(receiver).poll_unpin(context);
                     if polled.is_pending() {
                         reminder::promise(context.waker());
                     }
@@ -84,7 +86,9 @@ impl<Answer> Future for Awaited<Answer> {
                         First::Reminder(receiver) => *self = Self::Plain(receiver),
                     }
                 }
-                Self::Plain(receiver) => return receiver.poll_unpin(context).map_err(ended),
+                Self::Plain(receiver) => {
+                    return unconstrained(receiver).poll_unpin(context).map_err(ended);
+                }
                 Self::Refused => return Poll::Ready(Err(BackendError::refused(OVERLOADED))),
             }
         }
