@@ -195,7 +195,7 @@ async fn a_task_that_joins_many_calls_polls_each_only_a_few_times() {
     let batcher = Batcher::spawn(limits, |calls: Vec<()>| async { calls });
     let polls = &AtomicUsize::new(0);
     let counted = |_| {
-        let mut call = Box::pin(batcher.call(()));
+        let mut call = Box::pin(batcher.call_as(Priority::Holder, ()));
         std::future::poll_fn(move |context| {
             polls.fetch_add(1, Ordering::Relaxed);
             call.as_mut().poll(context)

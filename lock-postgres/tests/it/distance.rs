@@ -238,7 +238,9 @@ async fn a_crowd_that_rushes_a_free_key_is_served() {
 async fn half_open_connections_do_not_keep_their_places_in_the_pool() {
     let site = Site::start().await;
     let backend = PostgresBackend::builder(site.distant_url()).pool_size(1).connect();
-    let locks = LockManager::new(backend.await.unwrap());
+    // Too short to sit out both the first attempt and a silent session's last chance.
+    let locks = LockManager::builder(backend.await.unwrap());
+    let locks = locks.store_timeout(Duration::from_millis(2800)).build();
     locks.lock("warm").run(|_| async {}).await.unwrap();
     site.proxy.drop_replies();
     let (guard, ()) = tokio::join!(locks.lock("k").acquire(), async {

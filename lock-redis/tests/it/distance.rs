@@ -124,7 +124,8 @@ async fn a_steady_stream_of_calls_does_not_queue_up_behind_a_distant_replica() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_lease_is_kept_with_a_distant_replica() {
     let primary = RedisServer::builder().local().config("repl-diskless-sync-delay", 0);
-    let primary = primary.start().await.unwrap();
+    // An idle server would otherwise end a WAIT up to 100 ms late.
+    let primary = primary.config("hz", 500).start().await.unwrap();
     let link = Proxy::start(primary.address()).unwrap();
     let follow = ["--replicaof".into(), "127.0.0.1".into(), link.address().port().to_string()];
     let _replica = RedisServer::builder().local().args(follow).start().await.unwrap();
