@@ -22,7 +22,6 @@ pub(crate) struct Database {
     pub(crate) probes: Routine,
     /// The tags of sessions whose statements got no answer, and have yet to be ended.
     pub(crate) overdue: Mutex<Vec<String>>,
-    /// Held by whoever is ending those.
     /// Held while overdue statements are ended. Says whether the last request for that was served.
     pub(crate) ending: tokio::sync::Mutex<bool>,
 }
