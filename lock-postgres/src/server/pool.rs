@@ -160,7 +160,9 @@ impl Connections {
                 return Ok(busy);
             }
             let session = Arc::new(self.soonest(patience).await?);
-            *self.renewing.lock() = Arc::downgrade(&session);
+            if session.pipelines() {
+                *self.renewing.lock() = Arc::downgrade(&session);
+            }
             return Ok(session);
         }
         let deadline = Instant::now() + patience;

@@ -66,10 +66,24 @@ impl Session {
         self.opened >= database.health.lock().monitor.connected_since() && !self.client.is_closed()
     }
 
+    /// Whether a statement can follow another without waiting for its answer.
+    pub(crate) fn pipelines(&self) -> bool {
+        self.statements.is_direct()
+    }
+
     /// Makes sure that the server has the table.
     pub(crate) async fn prepare(&self, database: &Database) -> Result<(), BackendError> {
         if !database.prepared.load(Ordering::Relaxed) {
-            Box::pin(database.table.prepare(&self.client, database.create_table)).await?;
+            Box::pin(async {
+                let turn = self.statements.turn(&self.client).await;
+                let turn = turn.map_err(|cause| error::of_statement(&cause))?;
+                database
+                    .table
+                    .prepare(&self.client, database.create_table)
+                    .await
+                    .map(|()| turn.finish())
+            })
+            .await?;
             database.prepared.store(true, Ordering::Relaxed);
         }
         Ok(())

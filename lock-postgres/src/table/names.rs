@@ -21,10 +21,11 @@ const SETTINGS: &str = "
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off SET lock_timeout = '5s'";
 
-/// The columns by which a statement shows which server ran it, when, and with how many standbys.
+/// The columns by which a statement shows which server and process ran it, when, and with how many
+/// standbys.
 const MARKER: &str = "(SELECT m.body FROM {table} AS m WHERE m.key = {marker_key}) AS marker,
 {now} AS clock, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
-(SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders";
+(SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders, pg_backend_pid() AS process";
 
 /// Where locks are kept: `public.lock_leases` by default.
 ///

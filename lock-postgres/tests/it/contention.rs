@@ -132,3 +132,27 @@ async fn a_client_that_goes_silent_during_its_turn_holds_nothing_for_long() {
     assert_eq!(backend.release(&holder).await.unwrap(), Release::Released);
     grant(&backend, &waiter).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn readers_who_renew_at_once_beside_rivals_each_get_their_time() {
+    let rounds = 30 * crate::scenarios::steps::scale() as u32;
+    let pooler = lock_testkit::PgBouncer::start(server().await).await.unwrap();
+    for address in [server().await.address(), pooler.address()] {
+        let database = database().await;
+        let backends = join_all((0..4).map(|_| connect(database.url_via(address)))).await;
+        let reader = async |n: usize| {
+            let (backend, key) = (&backends[n % 4], (n / 3).to_string());
+            let claim = Claim::new(&key, Mode::Shared, LONG);
+            let fence = grant(backend, &claim).await;
+            for round in 2..rounds {
+                assert!(is_busy(backend, &key).await);
+                let renewal = backend.renew(&claim.with_ttl(LONG * round)).await;
+                assert_eq!(renewal.unwrap(), Renewal::Renewed);
+                let holders = backend.inspect(&key).await.unwrap().holders;
+                let own = holders.iter().find(|holder| holder.fence == Some(fence)).unwrap();
+                assert!(own.time_left > Some(LONG * (round - 1)), "a renewal had no effect");
+            }
+        };
+        join_all((0..24).map(reader)).await;
+    }
+}
