@@ -190,3 +190,25 @@ async fn a_replica_that_dies_costs_no_lock_before_the_cluster_notices() {
     let replica = cluster.replicas_of("lock:k").await.unwrap()[0];
     shrugs_off(&cluster.url(), || replica.kill().unwrap()).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_returns_keeps_the_locks_that_its_flushed_predecessor_gave() {
+    const LAST_SLOT: u16 = 16383;
+    let cluster = RedisCluster::builder().replicas(1).start().await.unwrap();
+    let (locks, first) =
+        (manager(&cluster.url()).await, cluster.primary_of("lock:b").await.unwrap());
+    let visit = async || locks.lock("b").run(|_| async {}).await.unwrap();
+    visit().await;
+    // The successor then keeps its marker in another slot, and the flush leaves none in the first.
+    assert!(cluster.primary_of_slot(LAST_SLOT).await.unwrap() != first);
+    cluster.move_slot(LAST_SLOT, first).await.unwrap();
+    let successor = cluster.failover("lock:b").await.unwrap();
+    visit().await;
+    Admin(successor.connection().await.unwrap()).run("FLUSHALL").await;
+    visit().await;
+
+    let guard = locks.lock("b").acquire().await.unwrap();
+    cluster.failover("lock:b").await.unwrap();
+    locks.lock("{lock:b}").run(|_| async {}).await.unwrap();
+    guard.release().await.unwrap();
+}

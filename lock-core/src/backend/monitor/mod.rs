@@ -341,11 +341,9 @@ impl Monitor {
     /// What the holders must do on first hearing of the incarnation that `marker` names.
     fn doubt(&self, marker: &Marker, reading: &Reading<'_>) -> Option<Doubt> {
         let StoreTime { sent, received, .. } = reading.time;
-        // A server that has been a replica since it was last seen has its predecessor's lineage,
-        // and with it the leases that the predecessor gave.
-        let has_inherited = |known: &Marker| {
-            reading.marker.is_some() && ![&known.term, &field("")].contains(&&marker.term)
-        };
+        // A server that has been a replica since it was last seen has the leases that its predecessor
+        // gave. It may well lack this marker: a predecessor in a cluster may keep its own elsewhere.
+        let has_inherited = |known: &Marker| ![&known.term, &field("")].contains(&&marker.term);
         let known = self.known.as_ref().map(|known| &known.marker);
         if known.is_some_and(|known| known.lineage != marker.lineage && !has_inherited(known)) {
             return Some(Doubt::Lost);

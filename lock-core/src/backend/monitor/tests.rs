@@ -94,7 +94,14 @@ fn events() -> [(Event, Doubt, f64); 7] {
         (|world| world.server.restarted = true, within(2.0), 2.0),
         (|world| world.lead += secs(60.0), within(2.0), 2.0),
         (|world| world.server.term.get_or_insert_default().push('+'), within(10.0), 10.0),
-        (|world| (world.marker, world.server.term) = (None, Some("2".into())), Doubt::Lost, 10.0),
+        (
+            |world| {
+                world.marker = None;
+                world.server.term.get_or_insert_default().push('+');
+            },
+            within(10.0),
+            10.0,
+        ),
     ]
 }
 
