@@ -45,9 +45,6 @@ pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// The least time in which to confirm a grant that crossed with bad news from the store.
 pub(crate) const CONFIRM_CROSSED: Duration = Duration::from_millis(500);
 
-/// The longest that one wave of renewals holds up the next, since a dead shard must not stall the rest.
-pub(crate) const WAVE_PAUSE: Duration = Duration::from_millis(2);
-
 /// How long one attempt may take: half of `store_timeout`, which leaves room for a new connection.
 pub(crate) fn patience(store_timeout: Duration) -> Duration {
     store_timeout / 2

@@ -6,25 +6,23 @@ mod readiness;
 mod release;
 mod renewal;
 mod schedule;
+mod waves;
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 
 use self::readiness::Readiness;
 pub(crate) use self::release::PendingRelease;
 use self::schedule::Schedule;
+use self::waves::{WAVE, Waves};
 use crate::backend::timed::{TimedBackend, within};
 use crate::backend::{BackendError, Doubt, Holders, KeyFilter};
-use crate::lease::Hold;
+use crate::lease::{Hold, RenewalRound};
 use crate::sync::InFlight;
 use crate::time::{Clock, Tick, rules};
-
-/// Renewals start in waves of about this many holds, which bounds the memory of a burst.
-const WAVE: usize = 256;
 
 /// The most repeated releases under way at once, so that clean-up never crowds out a renewal.
 const RETRIES_AT_ONCE: usize = 2048;
@@ -134,6 +132,15 @@ impl Watchdog {
     }
 }
 
+impl Shared {
+    async fn renew(self: Arc<Self>, hold: Arc<Hold>, round: RenewalRound) -> bool {
+        let sent = renewal::renew(&self.backend, &self.readiness, &hold, &round).await;
+        sent.inspect(|&sent| hold.end_round(&round, sent));
+        self.schedule.place(&hold, self.backend.now());
+        sent.is_some()
+    }
+}
+
 impl Holders for Shared {
     fn doubt(&self, doubt: Doubt, keys: &KeyFilter) {
         if self.backend.check_process().is_ok() {
@@ -172,26 +179,18 @@ fn start(shared: Arc<Shared>) -> Result<Handle, Box<dyn std::error::Error>> {
 
 async fn run(shared: Arc<Shared>) {
     let Shared { backend, schedule, chores, .. } = &*shared;
-    // Each renewal is a task, so a backend that panics cannot keep a lapsed body running.
-    let mut renewals = JoinSet::new();
+    let mut waves = Waves::new();
     loop {
         let now = backend.now();
         let due = schedule.take_due(now, WAVE);
         let more_due = due.len() >= WAVE;
         for hold in due {
             if let Some(round) = hold.loss(now).map_or_else(|| hold.begin_round(now), |_| None) {
-                let (shared, hold) = (Arc::clone(&shared), Arc::clone(&hold));
-                renewals.spawn(async move {
-                    if let Some(sent) =
-                        renewal::renew(&shared.backend, &shared.readiness, &hold, &round).await
-                    {
-                        hold.end_round(&round, sent);
-                    }
-                    shared.schedule.place(&hold, shared.backend.now());
-                });
+                waves.add(Arc::clone(&hold), round, now);
             }
             schedule.place(&hold, now);
         }
+        waves.start(now, |hold, round| Arc::clone(&shared).renew(hold, round));
         if schedule.take_patrol(now) {
             let shared = Arc::clone(&shared);
             tokio::spawn(async move {
@@ -203,24 +202,14 @@ async fn run(shared: Arc<Shared>) {
             });
         }
         if more_due {
-            let catch_up = async {
-                while renewals.len() > WAVE {
-                    renewals.join_next().await;
-                }
-            };
-            let _ = tokio::time::timeout(rules::WAVE_PAUSE, catch_up).await;
+            tokio::task::yield_now().await;
             continue;
         }
         tokio::select! {
             biased;
             () = chores.closed() => return chores.drained_to(0).await,
             () = schedule.alarm(backend.clock) => {}
-            () = reap(&mut renewals) => {}
+            () = waves.ready(backend.clock) => {}
         }
     }
-}
-
-async fn reap(tasks: &mut JoinSet<()>) {
-    while tasks.join_next().await.is_some() {}
-    std::future::pending().await
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::{OptionFuture, join_all};
+use smallvec::SmallVec;
 
 use super::readiness::Readiness;
 use crate::backend::Renewal;
@@ -21,9 +22,13 @@ pub(super) async fn renew(
     hold: &Hold,
     round: &RenewalRound,
 ) -> Option<Tick> {
-    let renewals =
-        (0..round.grants.len()).map(|index| renew_key(backend, readiness, hold, round, index));
-    let sent: Vec<Tick> = join_all(renewals).await.into_iter().collect::<Option<_>>()?;
+    let renew_key = |index| renew_key(backend, readiness, hold, round, index);
+    let sent: SmallVec<[Tick; 1]> = match round.grants.len() {
+        1 => SmallVec::from_buf([renew_key(0).await?]),
+        keys => {
+            Box::pin(join_all((0..keys).map(renew_key))).await.into_iter().collect::<Option<_>>()?
+        }
+    };
     let extended = sent.iter().filter(|_| round.extends);
     hold.extend(extended.map(|&sent| rules::valid_until(sent, round.ttl)), backend.now());
     sent.into_iter().min()

@@ -1,7 +1,12 @@
 //! A lease is kept for as long as its body runs.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
-use lock_core::LockManager;
+use lock_core::backend::{
+    Acquisition, BatchLimits, Batcher, Capabilities, Claim, Release, Renewal, async_trait,
+};
+use lock_core::{BackendError, LockBackend, LockGuard, LockManager};
 use lock_testkit::{Call, Fault, MemoryBackend};
 use tokio::time::{Instant, sleep};
 
@@ -83,6 +88,74 @@ async fn more_holds_than_one_round_are_all_renewed() {
     probe.store.inject(Call::Renew, Fault::Lag(ms(50)));
     let calls = (0..3000).map(|n| tokio::spawn(locks.lock(n.to_string()).run(|_| sleep(secs(45)))));
     assert!(try_join_all(calls).await.unwrap().iter().all(Result::is_ok));
+}
+
+/// Renews 25,000 leases a second, in order of arrival, and never those of keys that begin `dead`.
+struct Slow {
+    store: MemoryBackend,
+    queue: Batcher<(), ()>,
+}
+
+impl Slow {
+    fn manager() -> LockManager {
+        let queue = Batcher::spawn(BatchLimits { size: 500, in_flight: 1 }, |calls| async {
+            sleep(ms(20)).await;
+            calls
+        });
+        let locks = LockManager::builder(Self { store: MemoryBackend::virtual_time(), queue });
+        locks.store_timeout(secs(3)).build()
+    }
+}
+
+#[async_trait]
+impl LockBackend for Slow {
+    async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
+        self.store.acquire(claim).await
+    }
+
+    async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
+        if claim.key().starts_with("dead") {
+            std::future::pending::<()>().await;
+        }
+        self.queue.call(()).await?;
+        self.store.renew(claim).await
+    }
+
+    async fn release(&self, claim: &Claim) -> Result<Release, BackendError> {
+        self.store.release(claim).await
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.store.capabilities()
+    }
+}
+
+async fn take(locks: &LockManager, name: &str, count: usize, ttl: Duration) -> Vec<LockGuard> {
+    let mut guards = Vec::new();
+    for n in 0..count {
+        guards.push(locks.lock(format!("{name}{n}")).ttl(ttl).acquire().await.unwrap());
+    }
+    guards
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_renewals_that_takes_longer_than_their_patience_costs_no_lock() {
+    let locks = Slow::manager();
+    let burst = take(&locks, "long", 100_000, secs(30)).await;
+    sleep(secs(9)).await;
+    let short = take(&locks, "short", 10, secs(3)).await;
+    sleep(secs(7)).await;
+    assert!(burst.iter().all(|guard| guard.lease().remaining() > secs(20)));
+    assert!(short.iter().all(LockGuard::is_held));
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewals_that_hang_hold_up_no_others() {
+    let locks = Slow::manager();
+    let _dead = take(&locks, "dead", 40_000, secs(30)).await;
+    let healthy = take(&locks, "healthy", 10, ms(600)).await;
+    sleep(secs(11)).await;
+    assert!(healthy.iter().all(LockGuard::is_held));
 }
 
 #[tokio::test(start_paused = true)]
