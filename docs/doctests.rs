@@ -17,6 +17,10 @@ mod backends {}
 mod frameworks {}
 
 #[cfg(doctest)]
+#[doc = include_str!("hosts.md")]
+mod hosts {}
+
+#[cfg(doctest)]
 #[doc = include_str!("locks.md")]
 mod locks {}
 

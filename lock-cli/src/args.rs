@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use clap::error::ErrorKind;
@@ -13,6 +14,8 @@ const EXAMPLES: &str = "\
 Examples:
   export LOCK_URL=redis://127.0.0.1
   lockctl run migrate --wait 10m -- ./migrate up
+  lockctl check
+  lockctl watch
   lockctl list order:
   lockctl inspect order:7 --json
   lockctl release order:7 --force";
@@ -56,6 +59,10 @@ pub(crate) enum Action {
     Run(RunArgs),
     #[command(flatten)]
     Admin(Admin),
+    /// Show the locks in use as they change, with the most contended first
+    Watch(WatchArgs),
+    /// Say what the store is, how far away, and which guarantees hold on it
+    Check,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -89,7 +96,26 @@ pub(crate) enum Admin {
         /// Free the key at once. A holder that is alive overlaps the next one
         #[arg(long)]
         now: bool,
+        /// Only the holder with this fencing token, as `inspect` shows it
+        #[arg(long, value_name = "TOKEN")]
+        fence: Option<u64>,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct WatchArgs {
+    /// Only keys that start with this
+    #[arg(value_name = "PREFIX")]
+    pub(crate) start: Option<String>,
+    /// The pause between looks
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "2s")]
+    pub(crate) interval: Duration,
+    /// The most rows in each table
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub(crate) top: NonZeroUsize,
+    /// Stop after this many looks
+    #[arg(long, value_name = "N")]
+    pub(crate) count: Option<NonZeroU64>,
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,9 @@
 //! What a user may have meant by a key that matched nothing.
 
-/// `prefix` is what the store puts before each key.
-pub(crate) fn for_unknown(typed: &str, prefix: &str) -> Option<String> {
+use crate::args::StoreArgs;
+
+pub(crate) fn for_unknown(typed: &str, store: &StoreArgs) -> Option<String> {
+    let prefix = store.prefix.as_deref().unwrap_or("lock:");
     let bare = typed.strip_prefix(prefix).filter(|_| !prefix.is_empty());
     let start = bare.unwrap_or(typed).split_once('*').map(|(start, _)| start);
     match (start, bare) {

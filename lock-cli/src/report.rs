@@ -4,21 +4,30 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use lock_core::{Caller, HolderInfo, HolderState, LockInfo};
-use serde_json::{Value, json};
+use lock_core::{Caller, HolderInfo, LockInfo, StoreInfo};
+use serde_json::Value;
+
+use crate::failure::Failure;
 
 /// One line on standard error. A closed stream must not keep a lock from being released.
 pub(crate) fn note(message: &str) {
-    let line = replace_unprintable(message, |odd| odd.escape_debug().to_string());
-    let _ = io::stderr().write_all(format!("lockctl: {line}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("lockctl: {}\n", printable(message)).as_bytes());
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-pub(crate) fn print(text: &str) -> io::Result<()> {
+pub(crate) fn print(text: &str) -> Result<(), Failure> {
+    print_while_read(text).map(drop)
+}
+
+/// Says whether anyone still reads. One that has seen enough, such as `head`, is no failure.
+pub(crate) fn print_while_read(text: &str) -> Result<bool, Failure> {
     match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        other => other.map(|()| true).map_err(Failure::system("cannot write the output")),
     }
+}
+
+pub(crate) fn printable(text: &str) -> String {
+    replace_unprintable(text, |odd| odd.escape_debug().to_string())
 }
 
 /// A row for each key, which describes its oldest holder.
@@ -32,7 +41,7 @@ pub(crate) fn overview(locks: &[LockInfo]) -> String {
         [
             lock.key.clone(),
             of_oldest(|holder| holder.mode.to_string()),
-            of_oldest(|holder| state(holder).to_owned()),
+            lock.holders.first().map_or_else(dash, |holder| state(lock, holder)),
             lock.holders.len().to_string(),
             lock.waiters.len().to_string(),
             of_oldest(|holder| span(holder.age)),
@@ -50,7 +59,7 @@ pub(crate) fn details(lock: &LockInfo) -> String {
     }
     let holders = lock.holders.iter().map(|holder| {
         [
-            state(holder).to_owned(),
+            state(lock, holder),
             holder.mode.to_string(),
             holder.fence.map_or_else(dash, |fence| fence.to_string()),
             span(holder.age),
@@ -65,6 +74,17 @@ pub(crate) fn details(lock: &LockInfo) -> String {
     table(["STATE", "MODE", "FENCE", "AGE", "EXPIRES", "WHO"], holders.chain(waiters))
 }
 
+/// What the store is, and a row for each guarantee.
+pub(crate) fn store(store: &StoreInfo, round_trip: Option<Duration>) -> String {
+    let name = printable(&store.name);
+    let round_trip = round_trip.map_or_else(dash, |time| format!("{time:.1?}"));
+    let rows = store.findings.iter().map(|finding| {
+        let holds = if finding.holds { "yes" } else { "no" };
+        [finding.guarantee.to_string(), holds.to_owned(), finding.reason.clone()]
+    });
+    format!("{name}\nround trip: {round_trip}\n\n{}", table(["GUARANTEE", "HOLDS", "WHY"], rows))
+}
+
 /// Who is in the way, if anyone holds the lock.
 pub(crate) fn held_by(lock: &LockInfo) -> Option<String> {
     let (oldest, others) = lock.holders.split_first()?;
@@ -74,36 +94,6 @@ pub(crate) fn held_by(lock: &LockInfo) -> Option<String> {
     Some(format!("held by {}{age}{more}", who(oldest.caller.as_ref())))
 }
 
-pub(crate) fn to_json(lock: &LockInfo) -> Value {
-    let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
-    let caller = |caller: &Caller| {
-        let Caller { host, process, function, label } = caller;
-        json!({ "host": host, "process": process, "function": function, "label": label.as_deref() })
-    };
-    let holders = lock.holders.iter().map(|holder| {
-        json!({
-            "caller": holder.caller.as_ref().map(caller),
-            "mode": holder.mode.to_string(),
-            "state": state(holder),
-            "fence": holder.fence,
-            "age_ms": holder.age.map(millis),
-            "time_left_ms": holder.time_left.map(millis),
-        })
-    });
-    let waiters = lock.waiters.iter().map(|waiter| {
-        json!({
-            "caller": caller(&waiter.caller),
-            "mode": waiter.mode.to_string(),
-            "age_ms": millis(waiter.age),
-        })
-    });
-    json!({
-        "key": lock.key,
-        "holders": holders.collect::<Value>(),
-        "waiters": waiters.collect::<Value>(),
-    })
-}
-
 /// JSON itself escapes only the ASCII controls, and terminals obey others too.
 pub(crate) fn json(value: &Value) -> String {
     replace_unprintable(&value.to_string(), |odd| format!("\\u{:04x}", u32::from(odd))) + "\n"
@@ -111,9 +101,7 @@ pub(crate) fn json(value: &Value) -> String {
 
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     // A doubled backslash keeps the text `\n` apart from a line break.
-    let escape = |cell: String| {
-        replace_unprintable(&cell.replace('\\', r"\\"), |odd| odd.escape_debug().to_string())
-    };
+    let escape = |cell: String| printable(&cell.replace('\\', r"\\"));
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(escape)));
     for column in table.column_iter_mut() {
@@ -139,12 +127,8 @@ fn replace_unprintable(text: &str, escape: impl Fn(char) -> String) -> String {
     safe
 }
 
-fn state(holder: &HolderInfo) -> &'static str {
-    match holder.state {
-        HolderState::Active => "active",
-        HolderState::Revoked => "revoked",
-        HolderState::Lingering => "lingering",
-    }
+fn state(lock: &LockInfo, holder: &HolderInfo) -> String {
+    if lock.is_gathering(holder) { "gathering".to_owned() } else { holder.state.to_string() }
 }
 
 fn who(caller: Option<&Caller>) -> String {

@@ -11,6 +11,8 @@ pub(crate) enum Purpose {
     Locking,
     /// Takes no lock, so the checks that protect a new holder do not apply.
     Administration,
+    /// Has the settings for locking, and goes on with a store that is unfit for it.
+    Diagnosis,
 }
 
 pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockManager, Failure> {
@@ -25,7 +27,7 @@ pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockMa
     // First, so that a mistake in the URL is told from a failure of the store.
     let unchecked = builder()?.connect_lazy().map_err(misspelt)?;
     let backend = match (builder()?, purpose) {
-        (Builder::Redis(_), Purpose::Administration) => unchecked,
+        (Builder::Redis(_), Purpose::Administration) | (_, Purpose::Diagnosis) => unchecked,
         (builder, _) => builder.connect().await.map_err(failed)?,
     };
     // Its errors name the key, which the user has just typed.

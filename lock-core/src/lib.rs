@@ -23,8 +23,8 @@ mod sync;
 pub use api::macro_support as __private;
 pub use api::{Campaign, LockGuard, LockManager, LockManagerBuilder, LockRequest, RuntimeInstall};
 pub use backend::{
-    BackendError, Caller, HolderInfo, HolderState, LocalBackend, LockBackend, LockInfo, Mode,
-    WaiterInfo,
+    BackendError, Caller, Credentials, HolderInfo, HolderState, LocalBackend, LockBackend,
+    LockInfo, Mode, StoreInfo, WaiterInfo,
 };
 pub use call::{OnLost, Outcome};
 pub use error::{LockError, LossReason};

@@ -2,6 +2,54 @@
 
 use std::time::Duration;
 
+use crate::error::LockError;
+
+/// How a call ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Ending {
+    Ok,
+    Busy,
+    Backend,
+    Lost,
+    Invalid,
+    Deadlock,
+    ShuttingDown,
+    Cancelled,
+    Panicked,
+    Dropped,
+}
+
+/// In the order of `Ending`.
+const ENDINGS: [&str; 10] = [
+    "ok",
+    "busy",
+    "backend",
+    "lost",
+    "invalid",
+    "deadlock",
+    "shutting_down",
+    "cancelled",
+    "panicked",
+    "dropped",
+];
+
+impl Ending {
+    pub(crate) fn of(error: &LockError) -> Self {
+        match error {
+            LockError::Busy { .. } => Self::Busy,
+            LockError::Backend { .. } => Self::Backend,
+            LockError::Lost { .. } => Self::Lost,
+            LockError::Invalid { .. } | LockError::NoManager => Self::Invalid,
+            LockError::Deadlock { .. } => Self::Deadlock,
+            LockError::ShuttingDown { .. } => Self::ShuttingDown,
+        }
+    }
+
+    pub(crate) fn word(self) -> &'static str {
+        ENDINGS[self as usize]
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Meter {
     Wait,
@@ -39,6 +87,10 @@ impl Meters {
         Waiting(self)
     }
 
+    pub(crate) fn ended(self, ending: Ending) {
+        self.0.count_call(ending);
+    }
+
     pub(crate) fn busy(self) {
         self.0.count(Meter::Busy);
     }
@@ -67,7 +119,7 @@ mod sink {
     use metrics::{Key, Label, Level, Metadata, with_recorder};
     use rustc_hash::FxHashMap;
 
-    use super::Meter;
+    use super::{ENDINGS, Ending, Meter};
     use parking_lot::Mutex;
 
     /// In the order of `Meter`.
@@ -86,17 +138,23 @@ mod sink {
     /// The keys of one lock name. They are built once, since the `metrics` macros would allocate
     /// on every call even with no recorder. Names are `'static`, so there are few.
     #[derive(Clone, Copy)]
-    pub(super) struct Series(&'static [Key; 7]);
+    pub(super) struct Series(&'static Keys);
+
+    struct Keys {
+        meters: [Key; NAMES.len()],
+        calls: [Key; ENDINGS.len()],
+    }
 
     impl Series {
         pub(super) fn of(name: &'static str) -> Self {
             static ALL: Mutex<BTreeMap<&'static str, Series>> = Mutex::new(BTreeMap::new());
             thread_local!(static SEEN: RefCell<FxHashMap<(usize, usize), Series>> = RefCell::default());
 
-            let build = || {
-                NAMES.map(|meter| {
-                    Key::from_parts(meter, vec![Label::from_static_parts("lock", name)])
-                })
+            let lock = || Label::from_static_parts("lock", name);
+            let calls = |outcome| vec![lock(), Label::from_static_parts("outcome", outcome)];
+            let build = || Keys {
+                meters: NAMES.map(|meter| Key::from_parts(meter, vec![lock()])),
+                calls: ENDINGS.map(|outcome| Key::from_parts("lock_calls_total", calls(outcome))),
             };
             let shared =
                 || *ALL.lock().entry(name).or_insert_with(|| Self(Box::leak(Box::new(build()))));
@@ -107,20 +165,29 @@ mod sink {
 
         pub(super) fn record(self, meter: Meter, duration: Duration) {
             with_recorder(|recorder| {
-                recorder.register_histogram(&self.0[meter as usize], &METADATA)
+                recorder.register_histogram(&self.0.meters[meter as usize], &METADATA)
             })
             .record(duration);
         }
 
         pub(super) fn shift(self, meter: Meter, by: f64) {
-            with_recorder(|recorder| recorder.register_gauge(&self.0[meter as usize], &METADATA))
-                .increment(by);
+            with_recorder(|recorder| {
+                recorder.register_gauge(&self.0.meters[meter as usize], &METADATA)
+            })
+            .increment(by);
         }
 
         pub(super) fn count(self, meter: Meter) {
-            with_recorder(|recorder| recorder.register_counter(&self.0[meter as usize], &METADATA))
-                .increment(1);
+            increment(&self.0.meters[meter as usize]);
         }
+
+        pub(super) fn count_call(self, ending: Ending) {
+            increment(&self.0.calls[ending as usize]);
+        }
+    }
+
+    fn increment(counter: &Key) {
+        with_recorder(|recorder| recorder.register_counter(counter, &METADATA)).increment(1);
     }
 }
 
@@ -128,7 +195,7 @@ mod sink {
 mod sink {
     use std::time::Duration;
 
-    use super::Meter;
+    use super::{Ending, Meter};
 
     #[derive(Clone, Copy)]
     pub(super) struct Series;
@@ -143,5 +210,7 @@ mod sink {
         pub(super) fn shift(self, _meter: Meter, _by: f64) {}
 
         pub(super) fn count(self, _meter: Meter) {}
+
+        pub(super) fn count_call(self, _ending: Ending) {}
     }
 }

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use lock_core::backend::{
     Acquisition, Capabilities, Claim, MAX_KEY_BYTES, Notices, PerRuntime, Priority, Release,
-    Renewal, Revocation, async_trait,
+    Renewal, Revocation, announce, async_trait, check_timers,
 };
-use lock_core::{BackendError, LockBackend, LockInfo, Mode};
+use lock_core::{BackendError, LockBackend, LockInfo, Mode, StoreInfo};
 use parking_lot::{Mutex, Once};
 use tokio::sync::Semaphore;
 use tokio_postgres::types::Type;
 
 use crate::error;
 use crate::server::database::Database;
+use crate::server::description;
 use crate::server::pool::{Connections, USUAL_PATIENCE};
 use crate::server::verdict::Verifier;
 use crate::store::batch::{Batches, random_id};
@@ -72,6 +73,7 @@ impl PostgresBackend {
     }
 
     pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
+        check_timers()?;
         drop(self.connections().connection().await?);
         self.client().verifier.await_opening().await;
         Ok(())
@@ -101,6 +103,20 @@ impl PostgresBackend {
                 connections,
             }
         })
+    }
+
+    async fn force(
+        &self,
+        key: &str,
+        fence: Option<u64>,
+        how: Revocation,
+    ) -> Result<usize, BackendError> {
+        let client = self.client();
+        let holders = client.contended.revoke(key, fence, how).await?;
+        if holders > 0 {
+            announce(client.verifier.announce_forced(key)).await;
+        }
+        Ok(holders)
     }
 
     /// Rides on acquires, so that an idle backend sends nothing.
@@ -219,7 +235,20 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
-        self.client().contended.revoke(key, how).await
+        self.force(key, None, how).await
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        Ok(self.force(key, Some(fence), how).await? > 0)
+    }
+
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        description::describe(&self.connections()).await
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use lock_core::BackendError;
+use lock_core::backend::CredentialSource;
+use lock_core::{BackendError, Credentials};
 
 use crate::backend::PostgresBackend;
 use crate::connection::connector::{Connector, Security};
@@ -22,6 +23,7 @@ const LARGEST_POOL: usize = 1000;
 pub struct PostgresBackendBuilder {
     target: Result<Target, BackendError>,
     security: Option<Security>,
+    credentials: Option<CredentialSource>,
 }
 
 impl PostgresBackend {
@@ -44,7 +46,7 @@ impl PostgresBackend {
 
 impl PostgresBackendBuilder {
     fn new(target: Result<Target, BackendError>) -> Self {
-        Self { target, security: None }
+        Self { target, security: None, credentials: None }
     }
 
     /// Keeps the locks in `table`, in place of `public.lock_leases` or the one that the URL names.
@@ -76,12 +78,26 @@ impl PostgresBackendBuilder {
         self.with(|target| target.pool_size = connections)
     }
 
+    /// Asks `callback` for the login of each new connection, for passwords that expire. It is called
+    /// every few seconds, on any runtime, so it should cache. While it fails, its last answer is used.
+    pub fn credentials<Answer, E>(
+        mut self,
+        callback: impl Fn() -> Answer + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.credentials = Some(CredentialSource::new(callback));
+        self
+    }
+
     /// Requires TLS with these settings, whatever the URL says. For client certificates, say.
     ///
     /// They replace libpq's variables and files for authorities, revocation and TLS versions. A
     /// Unix socket still uses no TLS.
     #[cfg(feature = "tls")]
-    pub fn tls(mut self, config: rustls::ClientConfig) -> Self {
+    pub fn tls(mut self, config: crate::rustls::ClientConfig) -> Self {
         self.security = Some(Security::tls(config));
         self
     }
@@ -110,7 +126,7 @@ impl PostgresBackendBuilder {
         if !(1..=LARGEST_POOL).contains(&pool_size) {
             return Err(BackendError::refused(format!("pool_size must be 1 to {LARGEST_POOL}")));
         }
-        let connector = Connector::new(&target, security)?;
+        let connector = Connector::new(&target, security)?.with_credentials(self.credentials);
         Ok(PostgresBackend::new(Database::new(
             connector,
             target.table,

@@ -18,6 +18,6 @@ mod error;
 pub use backend::PostgresBackend;
 pub use builder::PostgresBackendBuilder;
 #[cfg(feature = "tls")]
-pub use rustls;
+pub use lock_tls::rustls;
 pub use table::{LeaseTable, is_stale_lease};
 pub use {deadpool_postgres, tokio_postgres};

@@ -9,9 +9,10 @@ use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use lock_core::backend::{
-    Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
+    Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, announce, async_trait,
+    check_timers,
 };
-use lock_core::{BackendError, LockBackend, LockInfo, Mode};
+use lock_core::{BackendError, LockBackend, LockInfo, Mode, StoreInfo};
 
 use crate::failure::Failure;
 use crate::format::snapshot;
@@ -37,6 +38,7 @@ impl RedisBackend {
 
     /// One dead shard does not keep a service from starting.
     pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
+        check_timers()?;
         let primaries = self.topology.primaries(true).await?;
         let checks = join_all(primaries.iter().map(|node| node.prepare())).await;
         let grace = primaries.iter().map(|node| node.grace_left());
@@ -83,13 +85,36 @@ impl RedisBackend {
     }
 
     /// A call that the manager does not retry, so a stale connection is replaced first.
-    async fn administer(&self, action: Action, key: &str) -> Result<Answer, BackendError> {
-        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO).with_patience(PATIENCE);
+    async fn administer(
+        &self,
+        action: Action,
+        key: &str,
+        fence: Option<u64>,
+    ) -> Result<Answer, BackendError> {
+        let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO);
+        let claim = claim.with_patience(PATIENCE).with_ticket(fence);
         match self.call(Action::Inspect, &claim).await {
             Ok(snapshot) if action == Action::Inspect => Ok(snapshot),
             Err(error) if !error.is_transient() => Err(error),
             _ => self.call(action, &claim).await,
         }
+    }
+
+    async fn force(
+        &self,
+        key: &str,
+        fence: Option<u64>,
+        how: Revocation,
+    ) -> Result<usize, BackendError> {
+        let Answer::Count(holders) = self.administer(Action::Revoke(how), key, fence).await? else {
+            return Err(unexpected());
+        };
+        if holders > 0 {
+            let slot = self.context.layout.slot(key);
+            announce(async { Ok(self.topology.node_for(slot)?.announce_forced(key, slot).await?) })
+                .await;
+        }
+        Ok(holders)
     }
 
     async fn scan(&self, node: &Node, pattern: &str) -> Result<Vec<String>, Failure> {
@@ -180,7 +205,7 @@ impl LockBackend for RedisBackend {
     }
 
     async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
-        match self.administer(Action::Inspect, key).await? {
+        match self.administer(Action::Inspect, key, None).await? {
             Answer::Snapshot(reply) => snapshot::read(key, *reply),
             _ => Err(unexpected()),
         }
@@ -193,10 +218,31 @@ impl LockBackend for RedisBackend {
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
-        match self.administer(Action::Revoke(how), key).await? {
-            Answer::Count(holders) => Ok(holders),
-            _ => Err(unexpected()),
+        self.force(key, None, how).await
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        // No token is zero, and a ticket of zero would stand for every holder.
+        Ok(fence > 0 && self.force(key, Some(fence), how).await? > 0)
+    }
+
+    /// A guarantee holds on a cluster if it holds on every shard.
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        let primaries = self.topology.primaries(true).await?;
+        let shards = try_join_all(primaries.iter().map(|node| node.describe())).await?;
+        let (product, mut findings) = shards.first().cloned().unwrap_or_default();
+        for (_, others) in shards {
+            let pairs = findings.iter_mut().zip(others);
+            pairs.filter(|(_, other)| !other.holds).for_each(|(worst, other)| *worst = other);
         }
+        let names: Vec<&str> = primaries.iter().map(|node| node.name.as_str()).collect();
+        let shape = self.topology.shape();
+        Ok(StoreInfo::new(format!("{product}{shape} at {}", names.join(", ")), findings))
     }
 }
 

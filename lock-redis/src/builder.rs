@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_core::BackendError;
+use lock_core::backend::CredentialSource;
+use lock_core::{BackendError, Credentials};
 
 use crate::address::{RedisTarget, Target};
 use crate::backend::RedisBackend;
@@ -70,7 +71,27 @@ impl RedisBackendBuilder {
         self.with(|target| target.safety.allow_eviction = allow)
     }
 
-    /// Trusts this authority, in PEM form, in place of the system's.
+    /// Asks `callback` for the login of each new connection to a data node, for passwords that
+    /// expire. It is called about once a second, on any runtime, so it should cache. While it fails,
+    /// its last answer is used.
+    pub fn credentials<Answer, E>(
+        self,
+        callback: impl Fn() -> Answer + Send + Sync + 'static,
+    ) -> Self
+    where
+        Answer: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.with(|target| target.credentials = Some(CredentialSource::new(callback)))
+    }
+
+    /// Accepts any certificate, so that anyone on the path can pose as the server.
+    #[cfg(feature = "tls")]
+    pub fn tls_insecure(self, insecure: bool) -> Self {
+        self.with(|target| target.tls.insecure = insecure)
+    }
+
+    /// Trusts this authority or self-signed certificate, in PEM form, in place of the system's.
     #[cfg(feature = "tls")]
     pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
         self.with(|target| target.tls.ca = Some(pem.into()))

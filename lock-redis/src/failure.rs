@@ -6,6 +6,14 @@ use std::io;
 use lock_core::BackendError;
 use redis::{ErrorKind, RedisError, ServerError};
 
+const UNTRUSTED: &str = "Name its authority, or its own certificate, with `tls_ca=PATH`, and use a \
+    host name that it has. A URL that ends in `#insecure` checks nothing";
+
+const NO_TLS: &str = "If it has no TLS, use redis://. If it wants a client certificate, set `tls_cert` and `tls_key`";
+
+const HUNG_UP: &str = "If it expects TLS, use rediss://. If it is twemproxy, which lacks commands \
+    that locks need, connect to Redis itself";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) remedy: Remedy,
@@ -57,7 +65,13 @@ impl Failure {
 
     /// An error reply, or an error that a script caught. Older servers wrap the latter in prose.
     pub(crate) fn from_reply(server: &str, text: &str) -> Self {
-        let hint = if text.starts_with("NOAUTH") { " Use redis://:PASSWORD@host." } else { "" };
+        let hint = match text {
+            _ if text.starts_with("NOAUTH") => " Use redis://:PASSWORD@host.",
+            _ if text.contains("undeclared key") => {
+                ". Start Dragonfly with --default_lua_flags=allow-undeclared-keys."
+            }
+            _ => "",
+        };
         let message = format!("Redis at {server}: {}{hint}", redact(text));
         let mut words = text.split(' ');
         let code = words.next();
@@ -105,11 +119,22 @@ impl Failure {
             ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig
         ) || matches!(error.code(), Some("WRONGPASS" | "NOAUTH" | "NOPERM"))
             || message.contains("DB index");
-        if bad_certificate || bad_setting {
+        if bad_setting {
             Self::new(Remedy::None, BackendError::refused(message))
+        } else if bad_certificate {
+            let cure =
+                if message.contains("invalid peer certificate") { UNTRUSTED } else { NO_TLS };
+            Self::unasked(BackendError::refused(format!("{message}. {cure}")))
+        } else if error.is_connection_dropped() && !error.is_connection_refusal() {
+            Self::unasked(BackendError::unavailable(format!("{message}. {HUNG_UP}")))
         } else {
-            Self::new(Remedy::FindPrimary, BackendError::unavailable(message))
+            Self::unasked(BackendError::unavailable(message))
         }
+    }
+
+    /// No Redis server was reached, so nothing is known of which one the address leads to.
+    pub(crate) fn unasked(error: BackendError) -> Self {
+        Self::new(Remedy::FindPrimary, error)
     }
 
     pub(crate) fn unreadable(server: &str) -> Self {
@@ -135,6 +160,10 @@ impl From<Failure> for BackendError {
     fn from(failure: Failure) -> Self {
         failure.error
     }
+}
+
+pub(crate) fn needs_feature(what: &str, feature: &str) -> BackendError {
+    BackendError::refused(format!("{what} needs the `{feature}` feature of lock-redis"))
 }
 
 pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {

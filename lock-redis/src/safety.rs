@@ -8,7 +8,7 @@ use lock_core::backend::monitor::Periods;
 pub(crate) const CONSULT_EVERY: Duration = Duration::from_secs(1);
 
 /// The longest that a provisional lease outlasts the arbiter's last word.
-const PROVISIONAL_LASTS: Duration = CONSULT_EVERY.saturating_add(Duration::from_secs(3));
+pub(crate) const PROVISIONAL_LASTS: Duration = CONSULT_EVERY.saturating_add(Duration::from_secs(3));
 
 /// How long a replica that has gone may yet come back, on the other side of a split.
 pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(600);

@@ -10,7 +10,7 @@ use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, Release, Renewal, Revocation, async_trait,
 };
 use lock_core::{
-    BackendError, LocalBackend, LockBackend, LockInfo, LockManager, Mode, RuntimeInstall,
+    BackendError, LocalBackend, LockBackend, LockInfo, LockManager, Mode, RuntimeInstall, StoreInfo,
 };
 use parking_lot::Mutex;
 
@@ -202,7 +202,24 @@ impl LockBackend for MemoryBackend {
     }
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
-        Ok(self.update(key, |state, step| (state.revoke(how, step), false)))
+        let holders = self.update(key, |state, step| (state.revoke(how, step), false));
+        self.notices().inspect(|notices| notices.doubt_key(key));
+        Ok(holders)
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        let found = self.update(key, |state, step| (state.revoke_holder(fence, how, step), false));
+        self.notices().inspect(|notices| notices.doubt_key(key));
+        Ok(found)
+    }
+
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        self.0.store.describe().await
     }
 }
 

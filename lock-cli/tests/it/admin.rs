@@ -84,3 +84,51 @@ async fn a_wildcard_or_a_pasted_prefix_gets_a_hint() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_release_can_name_one_holder() {
+    let (server, locks) = redis().await;
+    let reader = || locks.lock("k").shared().acquire();
+    let (first, second) = (reader().await.unwrap(), reader().await.unwrap());
+    let words = format!("release k --force --now --fence {}", first.fence());
+    for said in ["removed 1 holder", "no holder with that token"] {
+        let out = finish(&mut lockctl(&server.url(), &words)).await.out;
+        assert!(out.contains(said), "{out}");
+    }
+    second.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn watch_shows_the_most_contended_first_and_who_gathers() {
+    let (server, locks) = redis().await;
+    let _held = locks.lock_all(["a", "k", "z"]).acquire().await.unwrap();
+    let _waiter = tokio::spawn(locks.lock_all(["j", "k"]).label("behind").acquire());
+    until_queued(&locks).await;
+    let watch = finish(&mut lockctl(&server.url(), "watch --count 2 --interval 1ms --top 3")).await;
+    let lines: Vec<_> = watch.out.lines().collect();
+    assert!(
+        lines[0].ends_with("keys in use: 4, waiters: 1") && lines[2].starts_with("k "),
+        "{watch:?}"
+    );
+    assert_eq!((watch.status, watch.out.matches("(behind)").count()), (0, 2), "{watch:?}");
+
+    assert!(finish(&mut lockctl(&server.url(), "list j")).await.out.contains("gathering"));
+    let json = finish(&mut lockctl(&server.url(), "inspect j --json")).await.out;
+    let holder = &serde_json::from_str::<Value>(&json).unwrap()["holders"][0];
+    assert_eq!((&holder["state"], &holder["gathering"]), (&"active".into(), &true.into()));
+}
+
+#[tokio::test]
+async fn check_says_what_holds_and_fails_if_no_lock_is_granted() {
+    let server = RedisServer::start().await.unwrap();
+    let check = finish(&mut lockctl(&format!("redis://{}", server.address()), "check")).await;
+    assert!(check.status == 0 && check.out.ends_with("granted and released\n"), "{check:?}");
+    assert!(check.out.contains(&format!(" at {}\nround trip: ", server.address())), "{check:?}");
+
+    let evicting = RedisServer::builder().config("maxmemory", "1gb");
+    let server = evicting.config("maxmemory-policy", "allkeys-lru").start().await.unwrap();
+    let check = finish(&mut lockctl(&server.url(), "check")).await;
+    let row = check.out.lines().find(|line| line.starts_with("no lock is evicted")).unwrap();
+    assert!(row.contains(" no ") && row.ends_with("allkeys-lru"), "{check:?}");
+    assert!(check.status == 69 && check.err.contains("allow_eviction"), "{check:?}");
+}

@@ -9,6 +9,8 @@ async fn runs_and_lists(url: &str) {
     let run = finish(lockctl(url, "run k --label outer --").args([LOCKCTL, "list"])).await;
     assert!(run.status == 0 && run.out.contains("(outer)"), "{run:?}");
     assert_eq!(finish(&mut lockctl(url, "list")).await.out, "no locks\n");
+    let check = finish(&mut lockctl(url, "check")).await;
+    assert!(check.status == 0 && check.out.contains("waiters are woken at once"), "{check:?}");
 }
 
 #[tokio::test]

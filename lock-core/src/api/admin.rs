@@ -1,52 +1,23 @@
-//! Looking at the store and its locks from outside, and forcing their release.
+//! Looking at locks from outside, and forcing their release.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::manager::LockManager;
-use crate::backend::limits::{MAX_TTL, MIN_TTL};
 use crate::backend::timed::{TimedBackend, within};
 use crate::backend::{
-    Acquisition, BackendError, Claim, LockBackend, LockInfo, Mode, NO_INSPECTION, OwnerToken,
-    Revocation,
+    BackendError, Caller, HolderInfo, HolderState, LockBackend, LockInfo, NO_INSPECTION,
+    Revocation, check_timers, gathering,
 };
 use crate::error::{LockError, UNNAMED};
 use crate::lease::check_key;
 
-/// Starts the key that a check takes. Its random end keeps checks from meeting.
-const CHECK_KEY: &str = "lock-check:";
+/// How many keys are inspected at a time.
+const AT_ONCE: usize = 64;
 
 impl LockManager {
-    /// Whether a lock could be granted now, for readiness probes.
-    ///
-    /// It takes and releases a key of its own, with one attempt at each, and so fails on a store
-    /// that is full, read-only or in a grace. On a cluster it tries one shard, chosen at random.
-    ///
-    /// # Errors
-    /// [`LockError::Backend`] within half of `store_timeout`, or [`LockError::ShuttingDown`].
-    ///
-    /// # Cancel safety
-    /// If the future is dropped, its key may stay taken for up to `store_timeout`.
-    pub async fn check(&self) -> Result<(), LockError> {
-        let backend = &*self.state.backend;
-        if self.state.calls.is_closed() {
-            return Err(LockError::shutting_down(""));
-        }
-        backend.check_process()?;
-        let key = format!("{CHECK_KEY}{}", OwnerToken::random());
-        let claim = Claim::new(key, Mode::Exclusive, backend.timeout.clamp(MIN_TTL, MAX_TTL));
-        let claim = claim.with_patience(backend.patience);
-        let attempt = async {
-            match backend.untimed.acquire(&claim).await? {
-                Acquisition::Granted { .. } => backend.untimed.release(&claim).await.map(drop),
-                _ => Err(BackendError::new("the store did not grant a key that nobody has")),
-            }
-        };
-        Ok(within(backend.patience, attempt).await?)
-    }
-
     /// Who holds `key`, and who waits for it.
     ///
     /// # Errors
@@ -55,7 +26,9 @@ impl LockManager {
     /// # Cancel safety
     /// It changes nothing.
     pub async fn inspect(&self, key: &str) -> Result<LockInfo, LockError> {
-        self.administer(key, |backend| backend.inspect(key)).await
+        let mut lock = self.snapshot(key).await?;
+        self.explain(std::slice::from_mut(&mut lock)).await?;
+        Ok(lock)
     }
 
     /// Every key in use that starts with `prefix`, in order. It is not one snapshot: the store
@@ -67,21 +40,20 @@ impl LockManager {
     /// # Cancel safety
     /// It changes nothing.
     pub async fn list(&self, prefix: &str) -> Result<Vec<LockInfo>, LockError> {
-        const AT_ONCE: usize = 64;
         // A listing takes as long as the store is large, so the backend bounds each step instead.
         let found = self.inspectable("")?.untimed.keys(prefix).await?;
         let keys: BTreeSet<String> = found
             .into_iter()
             .filter(|key| key.starts_with(prefix) && check_key(key).is_ok())
             .collect();
-        let inspections = stream::iter(keys).map(|key| async move { self.inspect(&key).await });
-        let mut locks: Vec<LockInfo> = inspections.buffered(AT_ONCE).try_collect().await?;
+        let mut locks = self.snapshots(keys).await?;
         locks.retain(|lock| !lock.is_free());
+        self.explain(&mut locks).await?;
         Ok(locks)
     }
 
     /// Takes `key` from its holders, and says how many there were. Each sees [`LockError::Lost`]
-    /// at its next renewal. The key is granted again once they let go or their leases run out.
+    /// within a second, or at the latest at its next renewal. The key is granted again once they let go or their leases run out.
     ///
     /// # Errors
     /// As for [`inspect`](Self::inspect).
@@ -104,6 +76,68 @@ impl LockManager {
         self.revoke(key, Revocation::Immediate).await
     }
 
+    /// Like [`force_release`](Self::force_release), for the one holder whose fencing token is
+    /// `fence`. Says whether there was one, so a holder that has come since is never hit.
+    ///
+    /// # Errors
+    /// As for [`inspect`](Self::inspect).
+    ///
+    /// # Cancel safety
+    /// As for [`force_release`](Self::force_release).
+    pub async fn force_release_holder(&self, key: &str, fence: u64) -> Result<bool, LockError> {
+        self.administer(key, |it| it.revoke_holder(key, fence, Revocation::Graceful)).await
+    }
+
+    /// Like [`force_release_now`](Self::force_release_now), for the one holder whose fencing token
+    /// is `fence`. Says whether there was one.
+    ///
+    /// # Errors
+    /// As for [`inspect`](Self::inspect).
+    ///
+    /// # Cancel safety
+    /// As for [`force_release`](Self::force_release).
+    pub async fn force_release_holder_now(&self, key: &str, fence: u64) -> Result<bool, LockError> {
+        self.administer(key, |it| it.revoke_holder(key, fence, Revocation::Immediate)).await
+    }
+
+    async fn snapshot(&self, key: &str) -> Result<LockInfo, LockError> {
+        self.administer(key, |backend| backend.inspect(key)).await
+    }
+
+    async fn snapshots(&self, keys: BTreeSet<String>) -> Result<Vec<LockInfo>, LockError> {
+        let snapshots = stream::iter(keys).map(|key| async move { self.snapshot(&key).await });
+        snapshots.buffered(AT_ONCE).try_collect().await
+    }
+
+    /// Finds the holders that do not have their last key yet, and takes the notes off all callers.
+    async fn explain(&self, locks: &mut [LockInfo]) -> Result<(), LockError> {
+        let holders = locks.iter().flat_map(|lock| &lock.holders);
+        let last_keys = holders.filter_map(last_key).filter(|key| check_key(key).is_ok());
+        let lasts = self.snapshots(last_keys.collect()).await?;
+        let started: HashSet<&Caller> = lasts
+            .iter()
+            .flat_map(|lock| {
+                lock.holders.iter().filter(|it| last_key(it).as_ref() == Some(&lock.key))
+            })
+            .filter_map(|holder| holder.caller.as_ref())
+            .collect();
+        for LockInfo { key, holders, waiters, gathering } in locks {
+            let is_gathering = |holder: &&HolderInfo| {
+                holder.state == HolderState::Active
+                    && last_key(holder).is_some_and(|last| last != *key)
+                    && holder.caller.as_ref().is_some_and(|caller| !started.contains(caller))
+            };
+            *gathering = holders.iter().filter(is_gathering).filter_map(|it| it.fence).collect();
+            let holders = holders.iter_mut().filter_map(|holder| holder.caller.as_mut());
+            for caller in holders.chain(waiters.iter_mut().map(|waiter| &mut waiter.caller)) {
+                if let Some((function, _)) = gathering::read(&caller.function) {
+                    caller.function = function.to_owned().into();
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, LockError> {
         self.administer(key, |backend| backend.revoke(key, how)).await
     }
@@ -122,9 +156,13 @@ impl LockManager {
     fn inspectable(&self, key: &str) -> Result<&TimedBackend, LockError> {
         let backend = &*self.state.backend;
         if backend.capabilities.inspection {
-            Ok(backend)
+            check_timers().map(|()| backend).map_err(|error| LockError::backend(key, error))
         } else {
             Err(LockError::invalid(key, NO_INSPECTION))
         }
     }
+}
+
+fn last_key(holder: &HolderInfo) -> Option<String> {
+    gathering::read(&holder.caller.as_ref()?.function).map(|(_, key)| key)
 }

@@ -33,7 +33,8 @@ enum Standing {
 
 impl LockRequest<OneKey> {
     /// Stands for election on this key, with this request's options. `wait` does not apply.
-    pub fn campaign(self) -> Campaign {
+    pub fn campaign(mut self) -> Campaign {
+        self.call.options.is_term = true;
         let (announce, standing) = watch::channel(Standing::Candidate);
         let resign = Arc::new(Notify::new());
         let manager = Arc::clone(&self.call.manager);

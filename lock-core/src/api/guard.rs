@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::call::{CallSpan, Ownership, block_on};
 use crate::error::{LockError, LossReason};
 use crate::lease::{Holds, Lease, OneKey};
+use crate::meters::Ending;
 
 /// Holds a lock, which the watchdog renews until the guard is released or dropped.
 ///
@@ -32,7 +33,7 @@ impl LockGuard<OneKey> {
 
 impl<K> LockGuard<K> {
     pub(crate) fn new(ownership: Option<Ownership>, fence: u64, mut span: CallSpan) -> Self {
-        span.if_dropped("dropped");
+        span.if_dropped(Ending::Dropped);
         Self { ownership, fence, span, keys: PhantomData }
     }
 
@@ -77,7 +78,7 @@ impl<K> LockGuard<K> {
         let Some(ownership) = &mut self.ownership else { return Ok(()) };
         let now = ownership.hold.clock.now();
         let loss = ownership.release(now).await;
-        self.span.finish(if loss.is_some() { "lost" } else { "ok" });
+        self.span.finish(if loss.is_some() { Ending::Lost } else { Ending::Ok });
         loss.map_or(Ok(()), |loss| Err(loss.into_error(true)))
     }
 }

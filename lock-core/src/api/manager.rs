@@ -11,6 +11,7 @@ use crate::backend::LockBackend;
 use crate::backend::limits::MAX_KEYS;
 use crate::call::{Keys, ManagerState, Settings, reentry};
 use crate::lease::ManyKeys;
+use crate::time::rules;
 
 /// Takes locks in one backend. Clones are cheap and share one watchdog.
 ///
@@ -42,6 +43,7 @@ impl LockManager {
             max_hold: Duration::MAX,
             store_timeout: Duration::from_secs(5),
             trace_keys: false,
+            long_hold: rules::LONG_HOLD,
         };
         LockManagerBuilder { backend: Box::new(backend), settings }
     }
@@ -118,6 +120,13 @@ impl LockManagerBuilder {
     /// [`LockManager::campaign`] is exempt.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.settings.max_hold = max_hold;
+        self
+    }
+
+    /// How long a lock is held before one warning says so. 10 minutes unless set. A campaign, and a
+    /// call with a `max_hold`, are exempt.
+    pub fn warn_after(mut self, long_hold: Duration) -> Self {
+        self.settings.long_hold = long_hold;
         self
     }
 

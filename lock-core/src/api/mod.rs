@@ -6,6 +6,7 @@ mod admin;
 mod campaign;
 mod current;
 mod guard;
+mod health;
 mod manager;
 mod request;
 mod response;

@@ -18,7 +18,7 @@ use crate::time::Length;
 const MOST_SPARE_BYTES: usize = 64;
 
 /// Who asked for a lock.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Caller {
     /// The machine's name.
     pub host: Cow<'static, str>,
@@ -37,6 +37,8 @@ pub(crate) struct Claimant {
     owner: OnceLock<OwnerToken>,
     pub(crate) mode: Mode,
     pub(crate) function: &'static str,
+    /// Stands for `function` in a call that is [`gathering`](super::gathering) several keys.
+    pub(crate) note: Option<Arc<String>>,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) dispatch: Dispatch,
 }
@@ -51,7 +53,12 @@ impl Claimant {
         if key.capacity() - key.len() > MOST_SPARE_BYTES {
             key.shrink_to_fit();
         }
-        Self { key, owner: OnceLock::new(), mode, function, label, dispatch: Dispatch::default() }
+        let (owner, dispatch) = (OnceLock::new(), Dispatch::default());
+        Self { key, owner, mode, function, note: None, label, dispatch }
+    }
+
+    pub(crate) fn with_note(self, note: Option<Arc<String>>) -> Self {
+        Self { note, ..self }
     }
 }
 
@@ -159,8 +166,8 @@ impl Claim {
         let terms = |it: &Self| (it.ttl, it.min_hold, it.place, it.alive_for, it.ticket);
         let (ours, theirs) = (&*self.claimant, &*other.claimant);
         terms(self) == terms(other)
-            && (ours.mode, ours.function, &ours.label)
-                == (theirs.mode, theirs.function, &theirs.label)
+            && (ours.mode, ours.function, &ours.note, &ours.label)
+                == (theirs.mode, theirs.function, &theirs.note, &theirs.label)
     }
 
     /// How the key is wanted.
@@ -247,7 +254,10 @@ impl Claim {
         Caller {
             host: Cow::Borrowed(process::host()),
             process: process::id(),
-            function: Cow::Borrowed(self.claimant.function),
+            function: match &self.claimant.note {
+                Some(note) => Cow::Owned(note.to_string()),
+                None => Cow::Borrowed(self.claimant.function),
+            },
             label: self.claimant.label.clone(),
         }
     }

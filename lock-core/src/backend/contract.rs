@@ -7,6 +7,7 @@ use super::claim::Claim;
 use super::error::BackendError;
 use super::inspection::{LockInfo, Revocation};
 use super::notices::Notices;
+use super::store_info::StoreInfo;
 
 /// A store of leases.
 ///
@@ -89,6 +90,29 @@ pub trait LockBackend: Send + Sync + 'static {
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
         let _ = (key, how);
         Err(no_inspection())
+    }
+
+    /// Like [`revoke`](Self::revoke), for the one holder whose fencing token is `fence`. Says
+    /// whether there was one.
+    ///
+    /// # Errors
+    /// Any failure of the store.
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        let _ = (key, fence, how);
+        Err(BackendError::refused("this backend cannot force the release of one holder"))
+    }
+
+    /// What the store is, and which guarantees hold on it.
+    ///
+    /// # Errors
+    /// Any failure of the store.
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        Ok(StoreInfo::new(std::any::type_name::<Self>(), []))
     }
 }
 

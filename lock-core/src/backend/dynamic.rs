@@ -11,6 +11,7 @@ use super::contract::{Capabilities, LockBackend};
 use super::error::BackendError;
 use super::inspection::{LockInfo, Revocation};
 use super::notices::Notices;
+use super::store_info::StoreInfo;
 
 #[async_trait]
 impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
@@ -69,5 +70,18 @@ impl<B: LockBackend + ?Sized> LockBackend for Arc<B> {
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
         B::revoke(self, key, how).await
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        B::revoke_holder(self, key, fence, how).await
+    }
+
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        B::describe(self).await
     }
 }

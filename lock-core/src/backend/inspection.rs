@@ -1,11 +1,12 @@
 //! What inspection shows.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::claim::Caller;
 use super::mode::Mode;
 
-/// A snapshot of one key.
+/// A snapshot of one key. With the `serde` feature it serialises as `lockctl inspect --json` does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LockInfo {
@@ -15,13 +16,20 @@ pub struct LockInfo {
     pub holders: Vec<HolderInfo>,
     /// Its waiters, in the order in which they will be served.
     pub waiters: Vec<WaiterInfo>,
+    /// The tokens of the holders that wait for other keys.
+    pub(crate) gathering: Vec<u64>,
 }
 
 impl LockInfo {
     /// Assembles a snapshot. The holders may come in any order.
     pub fn new(key: &str, mut holders: Vec<HolderInfo>, waiters: Vec<WaiterInfo>) -> Self {
         holders.sort_by_key(|holder| holder.fence);
-        Self { key: key.to_owned(), holders, waiters }
+        Self { key: key.to_owned(), holders, waiters, gathering: Vec::new() }
+    }
+
+    /// Whether one of its holders still waits for other keys of its call, and so has not started.
+    pub fn is_gathering(&self, holder: &HolderInfo) -> bool {
+        holder.fence.is_some_and(|fence| self.gathering.binary_search(&fence).is_ok())
     }
 
     /// Whether nobody holds or awaits the key.
@@ -56,6 +64,16 @@ pub enum HolderState {
     Revoked,
     /// It has finished, and keeps the key for the rest of its `min_hold`.
     Lingering,
+}
+
+impl fmt::Display for HolderState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Active => "active",
+            Self::Revoked => "revoked",
+            Self::Lingering => "lingering",
+        })
+    }
 }
 
 /// One waiter in a key's queue.

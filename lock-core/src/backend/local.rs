@@ -14,7 +14,8 @@ use super::claim::Claim;
 use super::contract::{Capabilities, LockBackend};
 use super::error::BackendError;
 use super::inspection::{LockInfo, Revocation};
-use super::notices::{Doubt, Notices};
+use super::notices::Notices;
+use super::store_info::{Guarantee, StoreInfo};
 use crate::time::{Clock, Tick};
 
 const KEYS_BEFORE_A_SWEEP: usize = 64;
@@ -164,9 +165,27 @@ impl LockBackend for LocalBackend {
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
         let holders = self.apply(key, |state, step| state.revoke(how, step));
-        let revoked = key.to_owned();
-        self.0.notices.doubt(Doubt::Check, move |key| key == revoked);
+        self.0.notices.doubt_key(key);
         Ok(holders)
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        let found = self.apply(key, |state, step| state.revoke_holder(fence, how, step));
+        self.0.notices.doubt_key(key);
+        Ok(found)
+    }
+
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        let findings = [
+            Guarantee::ExcludesOtherProcesses.fails("each process has its own locks"),
+            Guarantee::WakesWaiters.holds("they are in the same process"),
+        ];
+        Ok(StoreInfo::new("this process's memory", findings))
     }
 }
 

@@ -6,6 +6,7 @@
 pub mod admission;
 pub mod monitor;
 
+pub(crate) mod gathering;
 pub(crate) mod limits;
 pub(crate) mod timed;
 
@@ -16,11 +17,14 @@ mod dispatch;
 mod dynamic;
 mod error;
 mod inspection;
+#[cfg(feature = "serde")]
+mod json;
 mod local;
 mod mode;
 mod notices;
 mod owner;
 mod reminder;
+mod store_info;
 mod support;
 
 pub use answer::{Acquisition, Release, Renewal};
@@ -37,6 +41,11 @@ pub use mode::{Mode, UnknownMode};
 pub use notices::{Doubt, Handoff, Notices};
 pub(crate) use notices::{Holders, KeyFilter, Mailbox, Notice};
 pub use owner::OwnerToken;
-pub use support::{BatchLimits, Batcher, PerRuntime, Priority, Routine};
+pub use store_info::{Finding, Guarantee, StoreInfo};
+pub use support::{
+    BatchLimits, Batcher, CredentialSource, Credentials, PerRuntime, Priority, Routine, announce,
+    check_timers, needing_io,
+};
 
+pub use crate::time::rules::LEAST_PATIENCE;
 pub use crate::time::{round_up, uptime};

@@ -140,6 +140,12 @@ impl Notices {
         self.doubt(Doubt::Check, |_| true);
     }
 
+    /// Makes the holders of one key check their leases now, as after a forced release.
+    pub fn doubt_key(&self, key: &str) {
+        let chosen = key.to_owned();
+        self.doubt(Doubt::Check, move |key| key == chosen);
+    }
+
     /// Tells the holders of the chosen keys. It has taken effect on all of them when it returns.
     pub fn doubt(&self, doubt: Doubt, keys: impl Fn(&str) -> bool + Send + Sync + 'static) {
         let keys: KeyFilter = Arc::new(keys);

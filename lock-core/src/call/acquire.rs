@@ -12,7 +12,7 @@ use super::acquire_key::AcquireKey;
 use super::manager_state::ManagerState;
 use super::next_step::{WaitLimits, Win};
 use super::ownership::Ownership;
-use crate::backend::{BackendError, Claimant};
+use crate::backend::{BackendError, Claimant, gathering};
 use crate::error::LockError;
 use crate::lease::Hold;
 use crate::lease::LeaseOptions;
@@ -61,14 +61,14 @@ impl<'a> Acquire<'a> {
         let Some(first) = keys.first() else { return Ok(()) };
         let _entered = self.admit(first)?;
         let watches = keys.iter().map(|key| async {
-            self.one_key(key.clone(), self.deadline).win(self.began).await.map(drop)
+            self.one_key(key.clone(), self.deadline, None).win(self.began).await.map(drop)
         });
         join_all(watches).await.into_iter().collect()
     }
 
     /// Counts the call for shutdown, unless that has begun.
     fn admit(&self, key: &str) -> Result<Entered, LockError> {
-        self.manager.watchdog.runtime().map_err(|error| LockError::backend(key, error))?;
+        self.manager.watchdog.admit(self.began).map_err(|error| LockError::backend(key, error))?;
         let entered = self.manager.calls.enter();
         if self.manager.calls.is_closed() && !self.nested {
             return Err(LockError::shutting_down(key));
@@ -77,7 +77,7 @@ impl<'a> Acquire<'a> {
     }
 
     async fn take_one(&self, key: String, entered: Entered) -> Result<Acquired, LockError> {
-        let mut attempt = self.one_key(key, self.deadline);
+        let mut attempt = self.one_key(key, self.deadline, None);
         let win = attempt.win(self.began).await?;
         let ownership = self.keep_first(attempt, &win, entered);
         self.start(&ownership, win.arrived, win.sent)?;
@@ -125,11 +125,12 @@ impl<'a> Acquire<'a> {
         let waits = self.deadline > self.began;
         let (mut window, mut deadline) = (if waits { keys.len() } else { 1 }, self.deadline);
         let (total, mut fence) = (keys.len(), 0);
+        let note = waits.then(|| Arc::new(gathering::note(self.function, &keys[total - 1])));
         while !keys.is_empty() {
             let tried = &keys[..window.min(keys.len())];
             let until = if tried.len() == 1 { deadline } else { Tick::LONG_AGO };
             let mut attempts: Vec<AcquireKey<'_>> =
-                tried.iter().map(|key| self.one_key(key.clone(), until)).collect();
+                tried.iter().map(|key| self.one_key(key.clone(), until, note.clone())).collect();
             let now = backend.now();
             let wins = self
                 .attend(kept, join_all(attempts.iter_mut().map(|attempt| attempt.win(now))))
@@ -181,10 +182,10 @@ impl<'a> Acquire<'a> {
         .await
     }
 
-    fn one_key(&self, key: String, deadline: Tick) -> AcquireKey<'a> {
+    fn one_key(&self, key: String, deadline: Tick, note: Option<Arc<String>>) -> AcquireKey<'a> {
         let claimant = Claimant::new(key, self.options.mode, self.function, self.label.clone());
         let limits = WaitLimits { deadline, wait_ends: self.deadline };
-        AcquireKey::new(self.manager, self.options, limits, self.nested, claimant)
+        AcquireKey::new(self.manager, self.options, limits, self.nested, claimant.with_note(note))
     }
 
     fn keep_first(&self, attempt: AcquireKey<'_>, win: &Win, entered: Entered) -> Ownership {

@@ -4,9 +4,11 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::unconstrained;
+
 use super::manager_state::ManagerState;
 use super::next_step::{Reply, Step, WaitLimits, Waiter, Win};
-use crate::backend::{Acquisition, Claim, Claimant, Mailbox, Mode, Notice};
+use crate::backend::{Acquisition, Claim, Claimant, Mailbox, Mode, Notice, check_timers};
 use crate::error::LockError;
 use crate::lease::{Grant, LeaseOptions};
 use crate::meters::Meters;
@@ -137,6 +139,7 @@ impl<'a> AcquireKey<'a> {
     /// Goes on from any first answer but a prompt grant.
     async fn wait(&mut self, mut reply: Reply) -> Result<Win, LockError> {
         let backend = &*self.manager.backend;
+        check_timers().map_err(|error| LockError::backend(self.claim.key(), error))?;
         let mut mailbox = backend.notices.mailbox(self.claim.owner());
         let _waiting = Meters::of(self.options.name).waiting();
         let mut waiter = Waiter::new(*self.options, self.limits, backend.timeout);
@@ -188,22 +191,27 @@ impl<'a> AcquireKey<'a> {
     fn change_owner(&mut self, mailbox: &mut Mailbox<'a>) {
         let Some(pending) = self.pending_release() else { return };
         self.manager.watchdog.clear_away(pending);
-        let Claimant { key, mode, function, label, .. } = &*self.claim.claimant;
-        self.claim.claimant = Arc::new(Claimant::new(key.clone(), *mode, function, label.clone()));
+        let Claimant { key, mode, function, note, label, .. } = &*self.claim.claimant;
+        let successor = Claimant::new(key.clone(), *mode, function, label.clone());
+        self.claim.claimant = Arc::new(successor.with_note(note.clone()));
         self.claim.attempt = Default::default();
         (self.in_store, self.unanswered) = (false, false);
         *mailbox = self.manager.backend.notices.mailbox(self.claim.owner());
     }
 
     async fn pause(&self, until: Tick, mailbox: &Mailbox<'_>) -> Result<Notice, LockError> {
-        tokio::select! {
-            biased;
-            () = self.manager.calls.closed(), if !self.nested => {
-                Err(LockError::shutting_down(self.claim.key()))
+        let pause = async {
+            tokio::select! {
+                biased;
+                () = self.manager.calls.closed(), if !self.nested => {
+                    Err(LockError::shutting_down(self.claim.key()))
+                }
+                notice = mailbox.next() => Ok(notice),
+                () = self.manager.backend.clock.sleep_until(until) => Ok(Notice::AskAgain),
             }
-            notice = mailbox.next() => Ok(notice),
-            () = self.manager.backend.clock.sleep_until(until) => Ok(Notice::AskAgain),
-        }
+        };
+        // Under tokio's budget, a task that joins many waiters would poll them all for every 128 that wake.
+        if until > self.manager.backend.now() { unconstrained(pause).await } else { pause.await }
     }
 
     fn pending_release(&self) -> Option<PendingRelease> {

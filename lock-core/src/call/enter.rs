@@ -14,6 +14,7 @@ use super::span::CallSpan;
 use crate::backend::Mode;
 use crate::error::LockError;
 use crate::lease::LeaseOptions;
+use crate::meters::{Ending, Meters};
 use crate::time::Tick;
 
 pub(crate) type Keys = SmallVec<[String; 1]>;
@@ -83,7 +84,7 @@ impl Call {
         frame: &mut Frame,
         reentrant: bool,
     ) -> Result<(u64, CallSpan), LockError> {
-        self.check()?;
+        self.check().inspect_err(|_| Meters::of(self.options.name).ended(Ending::Invalid))?;
         let mut keys = std::mem::take(&mut self.keys);
         let single = keys.len() == 1;
         let backend = &*self.manager.backend;
@@ -108,8 +109,10 @@ impl Call {
             fence = Err(loss.into_error(false));
         }
         match &fence {
-            Ok(fence) => span.granted(single.then_some(*fence)),
-            Err(error) => span.finish(error.outcome()),
+            Ok(fence) => {
+                span.granted(single.then_some(*fence), frame.own.as_ref().map(|own| &*own.hold))
+            }
+            Err(error) => span.finish(Ending::of(error)),
         }
         Ok((fence.map_err(|error| self.options.describe(error))?, span))
     }

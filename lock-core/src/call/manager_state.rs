@@ -25,13 +25,14 @@ pub(crate) struct Settings {
     pub(crate) max_hold: Duration,
     pub(crate) store_timeout: Duration,
     pub(crate) trace_keys: bool,
+    pub(crate) long_hold: Duration,
 }
 
 impl ManagerState {
     pub(crate) fn new(backend: Box<dyn LockBackend>, settings: Settings) -> Self {
         let backend = Arc::new(TimedBackend::new(backend, settings.store_timeout));
         let calls = InFlight::default();
-        let watchdog = Watchdog::new(Arc::clone(&backend), calls.clone());
+        let watchdog = Watchdog::new(Arc::clone(&backend), calls.clone(), settings.long_hold);
         Self { backend, calls, watchdog, settings }
     }
 }

@@ -108,7 +108,9 @@ impl Waiter {
 
     /// How long an acquire that is sent `now` may take.
     pub(super) fn patience(&self, now: Tick) -> Duration {
-        rules::patience(self.store_timeout).min(self.give_up_at - now)
+        let usual = rules::patience(self.store_timeout);
+        // A task that woke late still gets a real attempt.
+        (self.give_up_at - now).clamp(usual / 4, usual)
     }
 
     /// The ticket to present with an acquire that is sent `now`. A waiter that was itself away for

@@ -69,7 +69,7 @@ impl Ownership {
         match (departure.loss.take(), missing.filter(|_| backend.now() < departure.valid_until)) {
             (Some(loss), Some(_)) => Some(loss.broken()),
             (None, Some(index)) => {
-                self.hold.report(LossReason::Gone);
+                self.hold.report_loss(LossReason::Gone, index);
                 Some(self.hold.loss_of(departure.releases[index].claimant(), LossReason::Gone))
             }
             (loss, None) => loss,

@@ -14,6 +14,7 @@ use super::reentry::Frame;
 use super::span::CallSpan;
 use crate::error::{LockError, LossReason};
 use crate::lease::{Holds, Lease, Loss};
+use crate::meters::Ending;
 
 /// What becomes of a running body when its lock is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -221,7 +222,11 @@ impl Running {
             // Frees the turns of a nested call.
             drop(self.frame);
             let broken = loss.as_ref().is_some_and(|loss| !loss.lease_unbroken);
-            self.span.finish(if broken || self.stopped_by.is_some() { "lost" } else { "ok" });
+            self.span.finish(if broken || self.stopped_by.is_some() {
+                Ending::Lost
+            } else {
+                Ending::Ok
+            });
             match (self.stopped_by.take(), loss, self.report.take()) {
                 (Some(loss), ..) => Err(loss.into_error(false)),
                 (None, Some(loss), Some(report)) => report.send(loss.reason).or(Ok(())),

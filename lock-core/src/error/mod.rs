@@ -31,7 +31,7 @@ pub enum LockError {
         #[doc(hidden)]
         context: ErrorContext,
     },
-    /// The store failed. The cause is in [`source`](std::error::Error::source).
+    /// The store failed. The message gives the cause.
     #[non_exhaustive]
     Backend {
         /// The key that was asked for. Empty when the call concerned no single key.
@@ -190,19 +190,6 @@ impl LockError {
         self
     }
 
-    /// A word for spans, free of the key.
-    pub(crate) fn outcome(&self) -> &'static str {
-        match self {
-            Self::Busy { .. } => "busy",
-            Self::Backend { .. } => "backend",
-            Self::Lost { .. } => "lost",
-            Self::Invalid { .. } => "invalid",
-            Self::Deadlock { .. } => "deadlock",
-            Self::NoManager => "no_manager",
-            Self::ShuttingDown { .. } => "shutting_down",
-        }
-    }
-
     /// The key or the name, whichever may be shown. An over-long key is cut short.
     fn shown(&self) -> Option<&str> {
         let keyed!(key, context) = self else { return None };
@@ -278,11 +265,12 @@ impl fmt::Debug for LockError {
     }
 }
 
+/// The message has the store's own, so the chain goes on from what caused that.
 impl Error for LockError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match self {
-            Self::Backend { source, .. } => Some(source),
-            Self::Lost { source: Some(source), .. } => Some(&**source),
+            Self::Backend { source, .. } => source.source(),
+            Self::Lost { source, .. } => source.as_ref()?.source(),
             _ => None,
         }
     }

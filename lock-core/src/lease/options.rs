@@ -19,6 +19,8 @@ pub(crate) struct LeaseOptions {
     pub(crate) mode: Mode,
     pub(crate) ttl: Length,
     pub(crate) renew: bool,
+    /// A leader's, which is meant to last.
+    pub(crate) is_term: bool,
     pub(crate) min_hold: Length,
     pub(crate) max_hold: Length,
 }
@@ -31,6 +33,7 @@ impl LeaseOptions {
             mode: Mode::Exclusive,
             ttl: ttl.into(),
             renew: true,
+            is_term: false,
             min_hold: Duration::ZERO.into(),
             max_hold: Duration::MAX.into(),
         }

@@ -45,6 +45,13 @@ pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// The least time in which to confirm a grant that crossed with bad news from the store.
 pub(crate) const CONFIRM_CROSSED: Duration = Duration::from_millis(500);
 
+/// How long a backend waits for an answer at least. A short lease's renewal is repeated sooner, but
+/// its late answer is still of use, and a connection takes several round trips to replace.
+pub const LEAST_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How long a lock is held before that is logged, unless the manager is told otherwise.
+pub(crate) const LONG_HOLD: Duration = Duration::from_secs(600);
+
 /// How long one attempt may take: half of `store_timeout`, which leaves room for a new connection.
 pub(crate) fn patience(store_timeout: Duration) -> Duration {
     store_timeout / 2

@@ -19,7 +19,7 @@ pub(crate) use self::release::PendingRelease;
 use self::schedule::Schedule;
 use self::waves::{WAVE, Waves};
 use crate::backend::timed::{TimedBackend, within};
-use crate::backend::{BackendError, Doubt, Holders, KeyFilter};
+use crate::backend::{BackendError, Doubt, Holders, KeyFilter, check_timers};
 use crate::lease::{Hold, RenewalRound};
 use crate::sync::InFlight;
 use crate::time::{Clock, Tick, rules};
@@ -43,10 +43,11 @@ struct Shared {
     chores: InFlight,
     retries: Semaphore,
     readiness: Arc<Readiness>,
+    long_hold: Duration,
 }
 
 impl Watchdog {
-    pub(crate) fn new(backend: Arc<TimedBackend>, calls: InFlight) -> Self {
+    pub(crate) fn new(backend: Arc<TimedBackend>, calls: InFlight, long_hold: Duration) -> Self {
         let patrol = if backend.capabilities.patrol { rules::PATROL } else { Duration::MAX };
         let readiness = Readiness::new(Arc::clone(&backend));
         let shared = Shared {
@@ -54,6 +55,7 @@ impl Watchdog {
             schedule: Schedule::new(patrol),
             chores: InFlight::default(),
             readiness,
+            long_hold,
             retries: Semaphore::new(RETRIES_AT_ONCE),
         };
         Self { shared: Arc::new(shared), calls, runtime: OnceLock::new() }
@@ -68,6 +70,12 @@ impl Watchdog {
             })
         });
         started.as_ref().map_err(BackendError::clone)
+    }
+
+    /// Whether a call can be served. The caller's runtime is examined only now and then.
+    pub(crate) fn admit(&self, now: Tick) -> Result<(), BackendError> {
+        self.runtime()?;
+        if self.shared.readiness.is_due(now) { check_timers() } else { Ok(()) }
     }
 
     /// Has the watchdog's connection opened or checked in the background, if that is due.
@@ -136,7 +144,9 @@ impl Shared {
     async fn renew(self: Arc<Self>, hold: Arc<Hold>, round: RenewalRound) -> bool {
         let sent = renewal::renew(&self.backend, &self.readiness, &hold, &round).await;
         sent.inspect(|&sent| hold.end_round(&round, sent));
-        self.schedule.place(&hold, self.backend.now());
+        let now = self.backend.now();
+        self.schedule.place(&hold, now);
+        hold.report_if_long(self.long_hold, now);
         sent.is_some()
     }
 }

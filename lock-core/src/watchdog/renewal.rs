@@ -74,7 +74,7 @@ async fn renew_key(
             Err(error) => {
                 Meters::of(hold.options.name).renewal_failed();
                 let pauses = pauses.get_or_insert_with(|| {
-                    tracing::warn!(lock = hold.options.name, %error, "lock renewal failed; retrying while the lease lasts");
+                    hold.report_failure(&error);
                     Box::new(Pauses::patient())
                 });
                 hold.note_failure(error);

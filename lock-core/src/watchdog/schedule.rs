@@ -43,6 +43,16 @@ struct LastDoubt {
 }
 
 impl LastDoubt {
+    /// A mere check must not hide a recent demand from the holds that crossed with that.
+    fn after(self, earlier: Option<&Self>) -> Self {
+        let stands =
+            |it: &&Self| it.confirm_by < self.confirm_by && self.at < it.confirm_by + rules::PLACE;
+        match earlier.filter(|_| self.confirm_by == Tick::NEVER).filter(stands) {
+            Some(earlier) => Self { at: self.at, ..earlier.clone() },
+            None => self,
+        }
+    }
+
     /// Such a hold may date from just after the loss, so it is given time to show that.
     fn catch_up_with(&self, hold: &Hold) {
         let confirm_by = match hold.position(&*self.keys) {
@@ -147,7 +157,7 @@ impl Schedule {
         for Shard(timers) in &self.shards {
             let holds: Vec<Arc<Hold>> = {
                 let mut timers = timers.lock();
-                timers.last_doubt = Some(last.clone());
+                timers.last_doubt = Some(last.clone().after(timers.last_doubt.as_ref()));
                 timers.holds.values().cloned().collect()
             };
             // Outside the mutex, since the end of a hold wakes tasks and is logged.

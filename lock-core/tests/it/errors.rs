@@ -76,3 +76,25 @@ async fn an_error_knows_that_it_arose_inside_a_locked_body() {
     assert_eq!(attempts().await, [false; 3]);
     assert_eq!(locks.lock_all([""; 0]).run(|_| attempts()).await.unwrap(), [false; 3]);
 }
+
+/// As anyhow prints it.
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stores_error_is_in_the_message_and_only_once_in_the_chain() {
+    let store = MemoryBackend::virtual_time();
+    let locks = store.manager();
+    let body = async |_| {
+        store.fail();
+        tokio::time::sleep(secs(60)).await;
+    };
+    let lost = locks.lock("k").run(body).await.unwrap_err();
+    for error in [lost, locks.lock("k").acquire().await.unwrap_err()] {
+        for shown in [error.to_string(), with_causes(&error)] {
+            assert_eq!(shown.matches("told to fail").count(), 1, "{shown}");
+        }
+    }
+}

@@ -118,7 +118,27 @@ async fn failed_renewals_warn_once_and_a_loss_is_an_error() {
     let warning = ["WARN", "renewal failed", "session:{id}", "told to fail"];
     assert_lines(
         &lines,
-        &[&warning, &["ERROR", "lock lost", "session:{id}"], &["outcome=\"lost\""]],
+        &[
+            &warning,
+            &["ERROR", "lock{lock=\"session:{id}\"", "lock lost lock=\"session:{id}\" fence=1"],
+            &["outcome=\"lost\""],
+        ],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_hold_warns_once_unless_it_is_a_term_or_has_a_limit() {
+    let (_, locks) = Probe::start();
+    let lines = lines_of(async {
+        let _leader = locks.lock("seat").campaign();
+        let _limited = locks.lock("job").max_hold(secs(9999)).acquire().await;
+        let _long = session(&locks).acquire().await;
+        sleep(secs(3000)).await;
+    });
+    let events: Vec<_> = lines.await.into_iter().filter(|line| !line.contains("close")).collect();
+    assert_lines(
+        &events,
+        &[&["WARN", "lock{", "held for a long time", "session:{id}", "held_s=600"]],
     );
 }
 

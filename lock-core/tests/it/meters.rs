@@ -18,8 +18,16 @@ impl Totals {
         for (key, _, _, value) in recorder.snapshotter().snapshot().into_vec() {
             let labels: Vec<_> =
                 key.key().labels().map(|label| (label.key(), label.value())).collect();
-            assert_eq!(labels, [("lock", "order:{id}")]);
-            *self.0.entry(key.key().name().to_owned()).or_default() += match value {
+            let name = match labels[..] {
+                [("lock", "order:{id}")] => key.key().name(),
+                [("lock", "order:{id}"), ("outcome", outcome)]
+                    if key.key().name() == "lock_calls_total" =>
+                {
+                    outcome
+                }
+                _ => panic!("{labels:?}"),
+            };
+            *self.0.entry(name.to_owned()).or_default() += match value {
                 DebugValue::Counter(count) => count as f64,
                 DebugValue::Gauge(level) => level.0,
                 DebugValue::Histogram(samples) => samples.iter().map(|sample| sample.0).sum(),
@@ -58,4 +66,10 @@ async fn meters_are_labelled_by_name_and_gauges_return_to_zero() {
     assert_eq!(totals.read(&recorder, GAUGES), [0.0, 0.0]);
     let counts = ["lock_busy_total", "lock_lost_total", "lock_renewal_failures_total"];
     assert_eq!(totals.read(&recorder, counts), [2.0, 1.0, probe.count(Call::Renew) as f64]);
+
+    probe.store.fail();
+    order().acquire().await.unwrap_err();
+    order().ttl(ms(1)).acquire().await.unwrap_err();
+    let outcomes = ["ok", "dropped", "busy", "cancelled", "lost", "backend", "invalid"];
+    assert_eq!(totals.read(&recorder, outcomes), [2.0, 1.0, 2.0, 2.0, 1.0, 1.0, 1.0]);
 }

@@ -149,9 +149,9 @@ async fn batches_that_each_block_the_store_are_spaced_and_grow() {
             }
         },
     );
-    let sent = join_all((0..40).map(|_| batcher.call(()))).await;
+    let sent = join_all((0..140).map(|_| batcher.call(()))).await;
     let sent: Vec<u128> = sent.into_iter().map(Result::unwrap).collect();
-    assert_eq!(sent, [vec![0; 2], vec![50; 32], vec![100; 6]].concat());
+    assert_eq!(sent, [vec![0; 2], vec![50; 64], vec![150; 64], vec![300; 10]].concat());
 }
 
 #[test]

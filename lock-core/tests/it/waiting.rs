@@ -1,6 +1,5 @@
 //! Waiting in the queue, with notices that come on time, late or never.
 
-use std::error::Error;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -118,7 +117,7 @@ async fn a_broken_store_is_a_backend_error_in_bounded_time_and_never_busy() {
             probe.store.inject(Call::Acquire, fault);
             let began = Instant::now();
             let error = locks.lock("k").wait(wait).acquire().await.unwrap_err();
-            assert!(matches!(error, LockError::Backend { .. }) && error.source().is_some());
+            assert!(matches!(error, LockError::Backend { .. }));
             assert!(began.elapsed() <= ms(5300) && probe.count(Call::Acquire) < 40, "{fault:?}");
         }
     }
@@ -139,7 +138,7 @@ async fn a_store_too_slow_for_the_ttl_is_an_error() {
     let (probe, locks) = Probe::start();
     probe.store.lag(ms(200));
     let result = locks.lock("k").ttl(ms(100)).run(|_| async { panic!("ran") }).await;
-    assert!(result.unwrap_err().source().unwrap().to_string().contains("too slow"));
+    assert!(result.unwrap_err().to_string().contains("too slow"));
 }
 
 #[tokio::test(start_paused = true)]

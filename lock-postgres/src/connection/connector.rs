@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use lock_core::BackendError;
+use lock_core::backend::{CredentialSource, needing_io};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_postgres::config::{Host, SslMode, SslNegotiation, TargetSessionAttrs};
 use tokio_postgres::{AsyncMessage, Client, Config, Connection, Error, NoTls, Socket};
@@ -22,6 +23,17 @@ type Driver = BoxFuture<'static, ()>;
 pub(crate) struct Connector {
     config: Config,
     security: Security,
+    credentials: Option<CredentialSource>,
+}
+
+/// Why there is no connection.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoConnection {
+    #[error(transparent)]
+    Driver(#[from] Error),
+    /// The server was never asked.
+    #[error(transparent)]
+    Unasked(#[from] BackendError),
 }
 
 #[derive(Clone)]
@@ -64,7 +76,7 @@ impl Security {
 
     #[cfg(feature = "tls")]
     fn with(handshake: &Handshake) -> Result<Self, BackendError> {
-        super::tls::config(handshake).map(Self::tls)
+        super::tls::config(handshake).map(Self::tls).map_err(BackendError::refused)
     }
 
     #[cfg(not(feature = "tls"))]
@@ -73,7 +85,7 @@ impl Security {
     }
 
     #[cfg(feature = "tls")]
-    pub(crate) fn tls(config: rustls::ClientConfig) -> Self {
+    pub(crate) fn tls(config: lock_tls::rustls::ClientConfig) -> Self {
         Self::Tls(tokio_postgres_rustls::MakeRustlsConnect::new(config))
     }
 }
@@ -106,7 +118,11 @@ impl Connector {
             // Shared out, so that a dead host leaves time for the next.
             config.connect_timeout(CONNECT_TIMEOUT.div_f64(hosts as f64));
         }
-        Ok(Self { config, security })
+        Ok(Self { config, security, credentials: None })
+    }
+
+    pub(crate) fn with_credentials(self, credentials: Option<CredentialSource>) -> Self {
+        Self { credentials, ..self }
     }
 
     /// The hosts and ports, for messages.
@@ -130,11 +146,17 @@ impl Connector {
     pub(crate) async fn connect(
         &self,
         hear: impl FnMut(&str) + Send + 'static,
-    ) -> Result<(Client, Driver), Error> {
+    ) -> Result<(Client, Driver), NoConnection> {
+        let mut config = self.config.clone();
+        if let Some(source) = &self.credentials {
+            let credentials = source.get().await?;
+            credentials.username.map(|user| config.user(user));
+            config.password(credentials.password);
+        }
         Ok(match &self.security {
-            Security::Plain => driven(self.config.connect(NoTls).await?, hear),
+            Security::Plain => driven(needing_io(config.connect(NoTls)).await??, hear),
             #[cfg(feature = "tls")]
-            Security::Tls(tls) => driven(self.config.connect(tls.clone()).await?, hear),
+            Security::Tls(tls) => driven(needing_io(config.connect(tls.clone())).await??, hear),
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use deadpool::managed::{Object, Pool, PoolError, QueueMode};
 use lock_core::BackendError;
-use lock_core::backend::uptime;
+use lock_core::backend::{LEAST_PATIENCE, uptime};
 use parking_lot::Mutex;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
@@ -19,14 +19,11 @@ use super::pooled::Pooled;
 use super::session::{Opener, StatementFailure};
 use super::statements::Parameter;
 use super::survey::{self, Finding};
+use crate::connection::connector::NoConnection;
 use crate::error;
 
 /// For work that no claim sets a limit to.
 pub(crate) const USUAL_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A short lease's renewal is repeated sooner than this, but its late answer is still of use. And
-/// a shorter silence is no reason to give up connections that take several round trips to make.
-const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(crate) struct Connections {
@@ -117,7 +114,10 @@ impl Connections {
         let too_slow = |_| BackendError::unavailable(self.silence(limit));
         let pooled = timeout(limit, self.pool.get()).await.map_err(too_slow)?;
         let session = pooled.map_err(|cause| match cause {
-            PoolError::Backend(cause) => error::of_connecting(&connector.servers(), &cause),
+            PoolError::Backend(NoConnection::Driver(cause)) => {
+                error::of_connecting(&connector.servers(), &cause)
+            }
+            PoolError::Backend(NoConnection::Unasked(error)) => error,
             other => BackendError::unavailable(other.to_string()),
         })?;
         let prepared = timeout(limit, session.prepare(&self.database)).await;

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::database::Database;
 use super::statements::{Parameter, Statements};
+use crate::connection::connector::NoConnection;
 use crate::error;
 
 pub(crate) struct Session {
@@ -33,7 +34,7 @@ pub(crate) enum StatementFailure {
 }
 
 impl Session {
-    pub(crate) async fn open(database: &Database) -> Result<Self, Error> {
+    pub(crate) async fn open(database: &Database) -> Result<Self, NoConnection> {
         let opened = uptime();
         let (client, driver) = database.connector.connect(|_| {}).await?;
         Ok(Self {
@@ -102,14 +103,14 @@ pub(crate) struct Opener(pub(crate) Arc<Database>);
 
 impl Manager for Opener {
     type Type = Session;
-    type Error = Error;
+    type Error = NoConnection;
 
-    async fn create(&self) -> Result<Session, Error> {
+    async fn create(&self) -> Result<Session, NoConnection> {
         // Boxed, since every use of the pool would otherwise carry it.
         Box::pin(Session::open(&self.0)).await
     }
 
-    async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
+    async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<NoConnection> {
         if !session.is_usable(&self.0) {
             return Err(RecycleError::message("closed, or leads to a server that was replaced"));
         }

@@ -15,9 +15,10 @@ use super::database::Database;
 use super::health::Identity;
 use super::overdue;
 use super::session::{Session, StatementFailure};
+use crate::connection::connector::NoConnection;
 
 /// More than any one survey needs, unless other processes keep changing the marker.
-const MOST_STEPS: usize = 6;
+pub(super) const MOST_STEPS: usize = 6;
 
 /// Enough for a new connection with TLS and a login, at a round trip of 200 ms.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,9 +28,10 @@ const READ: &str = "SELECT {marker},
     (SELECT count(*) FROM pg_replication_slots WHERE slot_type = 'physical') AS slots,
     current_setting('transaction_read_only')::boolean AS read_only";
 
-const WRITE: &str = "INSERT INTO {table} AS l (key, revision, expires, body)
+/// Replaces the marker `$1` with `$2`, and gives a row if it did.
+pub(super) const WRITE: &str = "INSERT INTO {table} AS l (key, revision, expires, body)
     VALUES ({marker_key}, 0, 1::bigint << 62, $2)
-    ON CONFLICT (key) DO UPDATE SET body = $2 WHERE l.body IS NOT DISTINCT FROM $1";
+    ON CONFLICT (key) DO UPDATE SET body = $2 WHERE l.body IS NOT DISTINCT FROM $1 RETURNING true";
 
 const TIMELINE: &str = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)";
 const FIRST_TIMELINE: &str = "00000001";
@@ -129,7 +131,7 @@ pub(crate) async fn probe(database: Arc<Database>) -> bool {
             finding.is_ok()
         }
         // A server that is full, or whose password has changed, is no sign of a failover.
-        Ok(Err(error)) if crate::error::turns_away(&error) => {
+        Ok(Err(NoConnection::Driver(error))) if crate::error::turns_away(&error) => {
             database.health.lock().backing.vouch(asked);
             true
         }
@@ -160,8 +162,10 @@ fn observe(
     if step == Step::Done {
         health.backing.vouch(session.opened);
     }
+    let announced = health.monitor.take_announced();
     drop(health);
     doubt.inspect(|&doubt| database.notices.doubt(doubt, |_| true));
+    announced.into_iter().for_each(|keys| database.notices.doubt(Doubt::Check, keys));
     step
 }
 

@@ -7,9 +7,10 @@ use futures_util::future::BoxFuture;
 use lock_core::BackendError;
 use lock_core::backend::monitor::{Closed, Incarnation};
 use lock_core::backend::{BatchLimits, Batcher, uptime};
+use tokio_postgres::types::Type;
 
 use super::pool::{Connections, USUAL_PATIENCE};
-use super::survey::probe;
+use super::survey::{MOST_STEPS, WRITE, probe};
 
 /// Short enough to replace a half-open connection within the restart grace.
 const PATROL_PATIENCE: Duration = Duration::from_millis(750);
@@ -90,23 +91,43 @@ impl Verifier {
 
     /// Makes sure that this runtime has a connection that answers. An idle one may have gone stale.
     pub(crate) async fn glance(&self) -> Result<(), BackendError> {
-        match self.connections.query("SELECT", &[], PATROL_PATIENCE).await {
-            Ok(_) => Ok(()),
-            Err(_) => self.surveys.call(()).await?,
-        }
+        if self.reads_the_marker().await { Ok(()) } else { self.surveys.call(()).await? }
     }
 
     pub(crate) async fn patrol(&self) {
-        let database = &self.connections.database;
-        database.probes.keep_up(|| self.probe());
+        self.connections.database.probes.keep_up(|| self.probe());
         self.lapse(false);
-        let glance = database.table.render("SELECT {marker}");
-        if self.connections.query(&glance, &[], PATROL_PATIENCE).await.is_ok() {
+        if self.reads_the_marker().await {
             self.lapse(true);
         } else {
             // A restart shows first as a broken connection, and holders must hear of it soon.
             let _ = self.surveys.call(()).await;
         }
+    }
+
+    async fn reads_the_marker(&self) -> bool {
+        let sql = self.connections.database.table.render("SELECT {marker}");
+        self.connections.query(&sql, &[], PATROL_PATIENCE).await.is_ok()
+    }
+
+    /// Has every process check its leases on `key` at its next patrol.
+    pub(crate) async fn announce_forced(&self, key: &str) -> Result<(), BackendError> {
+        let database = &self.connections.database;
+        for _ in 0..MOST_STEPS {
+            let (old, new) = {
+                let monitor = &database.health.lock().monitor;
+                (monitor.marker().to_vec(), monitor.announcement(key).map(String::into_bytes))
+            };
+            let change = [(&old as _, Type::BYTEA), (&new as _, Type::BYTEA)];
+            let sql = database.table.render(WRITE);
+            if new.is_some()
+                && !self.connections.query(&sql, &change, USUAL_PATIENCE).await?.is_empty()
+            {
+                break;
+            }
+            self.surveys.call(()).await??;
+        }
+        Ok(())
     }
 
     fn lapse(&self, answered: bool) {

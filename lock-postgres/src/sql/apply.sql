@@ -8,6 +8,7 @@
 -- $4  how long to wait for a row lock
 -- $5  a random revision
 -- $6  the client whose waiters need no notification, or null to notify nobody
+-- $7  for each key, the token of the one holder to revoke, or null for all
 --
 -- It gives one row, whose `reports` has an element for each key that has a row.
 WITH setup AS MATERIALIZED (
@@ -19,7 +20,8 @@ WITH setup AS MATERIALIZED (
 -- The subqueries hide the arrays' length, which could make the server compile this statement.
 asked AS MATERIALIZED (
     SELECT k.*, l.*, l.revision IS NOT NULL AS locked
-    FROM setup, unnest((SELECT $1), (SELECT $2), (SELECT $3)) WITH ORDINALITY AS k (key, calls, revoke, n)
+    FROM setup, unnest((SELECT $1), (SELECT $2), (SELECT $3), (SELECT $7))
+        WITH ORDINALITY AS k (key, calls, revoke, meant, n)
     LEFT JOIN LATERAL (
         SELECT h.revision, h.turn_until, h.expires, h.body, h.owner, h.fence, h.since, h.fences
         FROM {table} AS h WHERE h.key = k.key FOR NO KEY UPDATE {skip_locked}
@@ -44,7 +46,8 @@ decided AS MATERIALIZED (
     LATERAL (SELECT r.revoke IS NOT NULL OR r.json -> 1 @? '$[*] ? (@.verb != "renew")' AS settles) AS s,
     LATERAL (
         WITH stored AS (
-            SELECT part.holds, e.*
+            SELECT part.holds, e.*,
+                CASE WHEN r.meant IS NULL OR r.meant = e.number THEN r.revoke END AS revoke
             FROM (VALUES
                 (true, CASE WHEN r.owner IS NULL THEN r.json -> 0 -> 'holders' ELSE jsonb_build_array(
                     jsonb_build_object('owner', encode(r.owner, 'hex'), 'state', 'active',
@@ -60,7 +63,7 @@ decided AS MATERIALIZED (
         ),
         -- Every acquire that does not hold the key joins the queue, if only for this statement.
         applied AS (
-            SELECT owner, c.call, c.verb, e.state AS old_state, e.since,
+            SELECT owner, c.call, c.verb, e.state AS old_state, e.since, e.revoke,
                 coalesce(e.holds, false) AS holds,
                 e.holds AND e.expires > r.moment AS held,
                 c.verb IS NOT DISTINCT FROM 'acquire' AS asks,
@@ -68,13 +71,13 @@ decided AS MATERIALIZED (
                 coalesce(e.who, c.who) AS who,
                 coalesce(e.who, c.who) ->> 'mode' AS mode,
                 coalesce(e.number, CASE WHEN c.place IS NOT NULL THEN c.ticket END) AS number,
-                CASE WHEN e.holds AND r.revoke IS NOT NULL THEN 'revoked'
+                CASE WHEN e.holds AND e.revoke IS NOT NULL THEN 'revoked'
                     WHEN e.holds AND c.verb = 'release' THEN 'lingering'
                     ELSE coalesce(e.state, 'active') END AS state,
                 CASE WHEN e.holds IS NOT TRUE THEN
                         CASE c.verb WHEN 'acquire' THEN r.moment + coalesce(c.place, 1)
                             WHEN 'release' THEN 0 ELSE coalesce(e.expires, 0) END
-                    WHEN r.revoke = 'now' OR (r.revoke IS NOT NULL AND e.state = 'lingering') THEN 0
+                    WHEN e.revoke = 'now' OR (e.revoke IS NOT NULL AND e.state = 'lingering') THEN 0
                     WHEN c.verb = 'release' THEN
                         CASE e.state WHEN 'revoked' THEN 0 ELSE r.moment + c.length END
                     WHEN e.state <> 'active' OR e.expires <= r.moment OR c.verb IS NULL THEN e.expires
@@ -125,7 +128,7 @@ decided AS MATERIALIZED (
         SELECT max(new_expires) FILTER (WHERE stays) AS expires,
             count(*) FILTER (WHERE stays) AS entries,
             bool_or(asks) AS acquires,
-            count(*) FILTER (WHERE held) AS had_holders,
+            count(*) FILTER (WHERE held AND revoke IS NOT NULL) AS had_holders,
             coalesce(jsonb_agg(entry ORDER BY position) FILTER (WHERE stays AND now_holds), '[]') AS holders,
             coalesce(jsonb_agg(entry ORDER BY position) FILTER (WHERE stays AND NOT now_holds), '[]') AS waiters,
             array_agg(new_number) FILTER (WHERE stays AND now_holds AND state = 'active') AS fences,

@@ -13,6 +13,10 @@ use tokio::time::sleep;
 use crate::scenarios::steps::*;
 use crate::setup::server;
 
+/// A crowd has hundreds of threads and sessions, so few run at a time, on their own server.
+const AT_A_TIME: usize = 3;
+static TURNS: Semaphore = Semaphore::const_new(AT_A_TIME);
+
 /// A database past its first grace, a proxy in front of it, and a client beside it.
 pub(crate) struct Site {
     pub(crate) database: PostgresDatabase,
@@ -48,6 +52,8 @@ pub(crate) async fn backend(url: String) -> PostgresBackend {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn many_short_leases_are_kept() {
+    // A crowd would leave it no core for the third of a second that it has to spare.
+    let _no_crowds = TURNS.acquire_many(AT_A_TIME as u32).await.unwrap();
     let site = Site::start().await;
     let (locks, ttl) = (site.distant().await, Duration::from_secs(1));
     set_round_trip(&site.proxy, 100);
@@ -115,11 +121,8 @@ struct Crowd {
 
 impl Crowd {
     async fn gather(route: Route) -> Self {
-        // A crowd has hundreds of threads and sessions, so few run at a time, on their own server.
-        const AT_A_TIME: usize = 3;
         // The test kit's pooler admits 500 connections.
         const FOR_EACH_ROUTE: usize = 50;
-        static TURNS: Semaphore = Semaphore::const_new(AT_A_TIME);
         static SERVER: OnceCell<PostgresServer> = OnceCell::const_new();
 
         let (turn, size) = (TURNS.acquire().await.unwrap(), 20 * scale());

@@ -1,6 +1,8 @@
 //! Where Redis is: a URL, a client or a pool's configuration.
 
+mod endpoint;
 mod target;
+mod tls;
 mod url;
 
 use std::fmt;
@@ -8,12 +10,13 @@ use std::fmt;
 use lock_core::BackendError;
 use redis::{Client, ConnectionInfo};
 
+pub(crate) use self::endpoint::Endpoint;
+use self::target::Kind;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::target::SentinelGroup;
-#[cfg(not(feature = "sentinel"))]
-pub(crate) use self::target::needs_feature;
-use self::target::{Kind, Pems};
-pub(crate) use self::target::{Servers, Target, sibling};
+pub(crate) use self::target::{Servers, Target};
+pub(crate) use self::tls::Driver;
+use self::tls::TlsOptions;
 use crate::safety::Safety;
 
 /// What [`RedisBackend::builder`](crate::RedisBackend::builder) takes: a URL, a [`redis::Client`]
@@ -31,7 +34,8 @@ impl RedisTarget {
             kind: Kind::Single,
             prefix: None,
             safety: Safety::default(),
-            tls: Pems::default(),
+            tls: TlsOptions::default(),
+            credentials: None,
         }))
     }
 }

@@ -5,14 +5,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lock_core::BackendError;
-use lock_core::backend::uptime;
+use lock_core::backend::{LEAST_PATIENCE, uptime};
 use parking_lot::Mutex;
-use redis::{Client, FromRedisValue, Pipeline, Value};
+use redis::{FromRedisValue, Pipeline, Value};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::session::{Finding, Session};
-use crate::failure::{Failure, Remedy};
+use crate::address::Endpoint;
+use crate::failure::Failure;
 
 /// How long a handshake may take. It outlasts the call that began it, whose successor can use it.
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(5);
@@ -20,14 +21,11 @@ const LONGEST_HANDSHAKE: Duration = Duration::from_secs(5);
 /// After this long a handshake may have been lost, and another is begun beside it.
 const SECOND_HANDSHAKE_AFTER: Duration = Duration::from_millis(600);
 
-/// A short lease's renewal is repeated sooner than this, but its late answer is still of use.
-const LEAST_PATIENCE: Duration = Duration::from_millis(500);
-
 /// How long a silent socket is kept in reserve, for a server that stalls and admits no new one.
 const RESERVE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Connection {
-    client: Client,
+    pub(super) endpoint: Endpoint,
     /// `host:port` or a path, never credentials.
     pub(crate) server: String,
     slot: Arc<Slot>,
@@ -57,13 +55,8 @@ impl Slot {
 }
 
 impl Connection {
-    pub(crate) fn new(client: Client) -> Self {
-        let server = client.get_connection_info().addr().to_string();
-        Self { server, client, slot: Arc::default() }
-    }
-
-    pub(super) fn client(&self) -> &Client {
-        &self.client
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
+        Self { server: endpoint.name(), endpoint, slot: Arc::default() }
     }
 
     /// Stops using a socket from before `time`.
@@ -193,18 +186,18 @@ impl Connection {
         }
         *opening = Some(now);
         drop(opening);
-        let (client, server, slot) =
-            (self.client.clone(), self.server.clone(), Arc::clone(&self.slot));
+        let (endpoint, server, slot) =
+            (self.endpoint.clone(), self.server.clone(), Arc::clone(&self.slot));
         tokio::spawn(async move {
-            let failure = match timeout(LONGEST_HANDSHAKE, Session::open(&client)).await {
+            let failure = match timeout(LONGEST_HANDSHAKE, Session::open(&endpoint)).await {
                 Ok(Ok(session)) => {
                     slot.offer(Arc::new(session));
                     None
                 }
-                Ok(Err(error)) => Some(Failure::from_connecting(&server, &error)),
+                Ok(Err(failure)) => Some(failure),
                 Err(_) => {
                     let why = format!("cannot connect to Redis at {server}: no answer");
-                    Some(Failure::new(Remedy::FindPrimary, BackendError::unavailable(why)))
+                    Some(Failure::unasked(BackendError::unavailable(why)))
                 }
             };
             // A later handshake may yet do better, unless this one was refused.

@@ -34,7 +34,7 @@ fn wait_within(patience: Duration) -> Duration {
 pub(super) struct Link {
     pub(super) surveyor: Surveyor,
     wakeups: Wakeups,
-    /// For how many microseconds the last WAIT blocked the connection.
+    /// For how many microseconds WAIT has lately blocked the connection.
     blocked: AtomicU64,
 }
 
@@ -221,7 +221,7 @@ impl Link {
                     (Verdict::Provisional, _) => provisional = true,
                     (Verdict::Replicated, _) => replicated = true,
                     (_, Answer::Queued { notified, .. }) if subscribed => *notified = true,
-                    (_, Answer::Queued { .. }) => self.wakeups.subscribe(connection.client()),
+                    (_, Answer::Queued { .. }) => self.wakeups.subscribe(&connection.endpoint),
                     (Verdict::Stands, _) => {}
                 },
             }
@@ -313,9 +313,13 @@ impl Link {
             connection.read(time).map_or(0, |(whole, part): (u64, u64)| whole * 1_000_000 + part)
         };
         let (before, confirmed, after) = (micros(next()), next(), micros(next()));
+        self.surveyor.health.lock().learn_of_wait(&confirmed);
         let confirmed = connection.read(confirmed).map_err(unconfirmed)?;
         // A replica that missed this WAIT is not waited for again.
-        let blocked = if confirmed >= replicas { after.saturating_sub(before) } else { 0 };
+        // One that ended early, with another client's, says little about the next.
+        let usual = self.blocked.load(Ordering::Relaxed) * 3 / 4;
+        let blocked =
+            if confirmed >= replicas { after.saturating_sub(before).max(usual) } else { 0 };
         self.blocked.store(blocked.min(wait.as_micros() as u64), Ordering::Relaxed);
         Ok(Learnt { news, confirmed })
     }

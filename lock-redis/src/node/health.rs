@@ -5,6 +5,8 @@ use std::time::Duration;
 use lock_core::BackendError;
 use lock_core::backend::monitor::{Backing, Incarnation, Monitor, Server, StoreTime};
 
+use redis::Value;
+
 use super::info::{Attached, Eviction, Info};
 use super::membership::{Membership, Slots};
 use super::verdict::{Quorum, Replicas};
@@ -23,7 +25,7 @@ pub(super) struct Health {
     pub(super) arbiter: Arbiter,
     pub(super) monitor: Monitor,
     pub(super) backing: Backing,
-    info: Info,
+    pub(super) info: Info,
     surveyed: Option<Duration>,
     /// `None` off a cluster, and on one that does not say.
     membership: Option<Membership>,
@@ -34,6 +36,10 @@ pub(super) struct Health {
     /// `None` until a cluster node is known to own some slot.
     pub(super) marker_slot: Option<Slot>,
     missed_wait: Option<Duration>,
+    /// `None` until it has been tried.
+    lacks_wait: Option<bool>,
+    /// Whether it is a proxy that sends a script to its first key's shard. `None` until tried.
+    pub(super) parts_keys: Option<bool>,
 }
 
 impl Health {
@@ -50,6 +56,8 @@ impl Health {
             known: 0,
             marker_slot: Some(0),
             missed_wait: None,
+            lacks_wait: None,
+            parts_keys: None,
         }
     }
 
@@ -147,6 +155,20 @@ impl Health {
             ),
             _ => {}
         }
+        if self.lacks_wait == Some(true) && self.needs_wait() {
+            problems.push(
+                "has replicas and does not allow WAIT, so they cannot confirm a lock: allow WAIT, or \
+                 accept that a failover may lose locks with `min_replicas(0)` or `?min_replicas=0`"
+                    .to_owned(),
+            );
+        }
+        if self.parts_keys == Some(true) {
+            problems.push(
+                "is a proxy that sends a script to the shard of its first key, so locks could not be \
+                 renewed: connect to one shard, or turn on its hash tags and use a prefix such as `{locks}:`"
+                    .to_owned(),
+            );
+        }
         let hidden_in = match self.info.replicas {
             None => Some("INFO"),
             Some(_) if self.info.clustered && self.membership.is_none() => Some("CLUSTER NODES"),
@@ -192,6 +214,28 @@ impl Health {
         if spared || self.attached().responsive < all { needed } else { all }
     }
 
+    /// Whether the routing of scripts, and WAIT, have yet to pass their trials.
+    pub(super) fn trials_due(&self) -> (bool, bool) {
+        (
+            !self.info.clustered && self.parts_keys != Some(false),
+            self.needs_wait() && self.lacks_wait != Some(false),
+        )
+    }
+
+    pub(super) fn learn_of_wait(&mut self, reply: &Value) {
+        let Value::ServerError(error) = reply else { return self.lacks_wait = Some(false) };
+        let why = error.details().unwrap_or_default().to_ascii_lowercase();
+        if error.code() == "NOPERM"
+            || ["unknown command", "unsupported", "not supported"].iter().any(|it| why.contains(it))
+        {
+            self.lacks_wait = Some(true);
+        }
+    }
+
+    fn needs_wait(&self) -> bool {
+        self.quorum(Duration::ZERO).all > 0
+    }
+
     pub(super) fn miss_wait(&mut self, now: Duration) {
         self.missed_wait = Some(now);
     }
@@ -210,7 +254,7 @@ impl Health {
             && self.admission("", time.received).is_ok()
     }
 
-    fn attached(&self) -> Attached {
+    pub(super) fn attached(&self) -> Attached {
         self.info.replicas.unwrap_or_default()
     }
 }

@@ -5,9 +5,19 @@ const SILENT_AFTER: u64 = 3;
 
 const LEAST_VERSION: (u32, u32) = (6, 2);
 
+/// The others give a Redis version too.
+const PRODUCTS: [(&str, &str); 4] = [
+    ("Valkey", "valkey_version"),
+    ("Dragonfly", "dragonfly_version"),
+    ("Kvrocks", "kvrocks_version"),
+    ("Redis", "redis_version"),
+];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Info {
     pub(super) run_id: Option<String>,
+    /// Its kind and version.
+    pub(super) product: Option<String>,
     /// The replication id that it followed before its latest promotion.
     pub(super) followed: Option<String>,
     pub(super) is_replica: bool,
@@ -48,6 +58,9 @@ impl Info {
         let has_written = field("master_repl_offset").is_some_and(|offset| offset != "0");
         Self {
             run_id: field("run_id").map(str::to_owned),
+            product: PRODUCTS
+                .iter()
+                .find_map(|(name, version)| Some(format!("{name} {}", field(version)?))),
             followed: field("master_replid2")
                 .filter(|id| id.contains(|digit| digit != '0'))
                 .map(str::to_owned),

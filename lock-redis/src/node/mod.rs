@@ -2,12 +2,14 @@
 
 mod connection;
 mod context;
+mod description;
 mod exchange;
 mod health;
 mod info;
 mod membership;
 mod session;
 mod survey;
+mod trial;
 mod verdict;
 mod wakeups;
 
@@ -17,9 +19,9 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_core::backend::monitor::Closed;
-use lock_core::backend::{BatchLimits, Batcher, PerRuntime, Priority, uptime};
+use lock_core::backend::{self, BatchLimits, Batcher, Guarantee, PerRuntime, Priority, uptime};
 use parking_lot::Mutex;
-use redis::{Client, Cmd, FromRedisValue};
+use redis::{Cmd, FromRedisValue};
 
 pub(crate) use self::connection::Connection;
 pub(crate) use self::context::Context;
@@ -27,7 +29,9 @@ use self::exchange::Link;
 use self::health::Health;
 use self::session::{Finding, Session};
 use self::survey::{Purpose, Surveyor};
+use crate::address::Endpoint;
 use crate::failure::{Failure, Remedy};
+use crate::format::layout::Slot;
 use crate::safety::Arbiter;
 use crate::script::op::{Action, Op, Outcome};
 
@@ -55,7 +59,7 @@ pub(crate) trait Sent: Future<Output = Result<Outcome, BackendError>> {}
 impl<F: Future<Output = Result<Outcome, BackendError>>> Sent for F {}
 
 pub(crate) struct Node {
-    client: Client,
+    endpoint: Endpoint,
     pub(crate) name: String,
     health: Arc<Mutex<Health>>,
     context: Arc<Context>,
@@ -72,10 +76,10 @@ struct Lane {
 }
 
 impl Node {
-    pub(crate) fn new(client: Client, arbiter: Arbiter, context: &Arc<Context>) -> Arc<Self> {
+    pub(crate) fn new(endpoint: Endpoint, arbiter: Arbiter, context: &Arc<Context>) -> Arc<Self> {
         Arc::new(Self {
-            name: client.get_connection_info().addr().to_string(),
-            client,
+            name: endpoint.name(),
+            endpoint,
             health: Arc::new(Mutex::new(Health::new(context.safety, arbiter))),
             context: Arc::clone(context),
             lanes: PerRuntime::default(),
@@ -135,13 +139,38 @@ impl Node {
     pub(crate) async fn prepare(&self) -> Result<(), Failure> {
         self.check(PATIENCE, async |link, session| {
             link.surveyor.survey(session, Purpose::Lock(None)).await?;
-            match &*session.finding.lock() {
+            let finding = session.finding.lock().clone();
+            match finding {
                 Finding::Unmarked(failure) if failure.error.is_transient() => Ok(()),
-                Finding::Unmarked(failure) | Finding::Replica(failure) => Err(failure.clone()),
-                _ => Ok(()),
+                Finding::Unmarked(failure) | Finding::Replica(failure) => Err(failure),
+                _ => link.surveyor.try_out(session).await,
             }
         })
+        .await?;
+        Ok(self.health.lock().refusal(&self.name).map_or(Ok(()), Err)?)
+    }
+
+    pub(crate) async fn announce_forced(&self, key: &str, slot: Slot) -> Result<(), Failure> {
+        let key = key.to_owned();
+        self.check(PATIENCE, async move |link, session| {
+            link.surveyor.announce_forced(session, &key, slot).await
+        })
         .await
+    }
+
+    /// The server's kind and version, and which guarantees hold on it.
+    pub(crate) async fn describe(&self) -> Result<(String, Vec<backend::Finding>), Failure> {
+        let subscription = async {
+            let mut pubsub = self.endpoint.listen().await?;
+            Ok(pubsub.subscribe(self.context.layout.channel("trial")).await)
+        };
+        let wake_ups = match tokio::try_join!(self.look(), subscription)?.1 {
+            Ok(()) => Guarantee::WakesWaiters.holds("it allows SUBSCRIBE"),
+            Err(_) => Guarantee::WakesWaiters.fails("it refuses SUBSCRIBE, so they poll"),
+        };
+        let health = self.health.lock();
+        let product = health.info.product.clone().unwrap_or_else(|| "Redis".to_owned());
+        Ok((product, [description::findings(&health), vec![wake_ups]].concat()))
     }
 
     /// How long until a server that has been prepared grants.
@@ -171,7 +200,7 @@ impl Node {
             return true;
         };
         // A server that is full, or whose password has changed, is no sign of a failover.
-        let turned_away = !failure.error.is_transient()
+        let turned_away = (failure.remedy == Remedy::None && !failure.error.is_transient())
             || failure.error.to_string().contains("max number of clients");
         if turned_away {
             self.vouch(asked);
@@ -206,7 +235,7 @@ impl Node {
 
     fn surveyor(&self) -> Surveyor {
         Surveyor {
-            connection: Connection::new(self.client.clone()),
+            connection: Connection::new(self.endpoint.clone()),
             context: Arc::clone(&self.context),
             health: Arc::clone(&self.health),
         }

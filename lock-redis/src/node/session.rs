@@ -6,12 +6,14 @@ use std::time::Duration;
 use lock_core::backend::uptime;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Pipeline, RedisResult, Value};
+use redis::{Pipeline, RedisResult, Value};
 
+use crate::address::{Driver, Endpoint};
 use crate::failure::Failure;
 
 pub(super) struct Session {
     connection: MultiplexedConnection,
+    _driver: Driver,
     /// The uptime before it began to connect.
     pub(super) opened: Duration,
     /// When its last reply came.
@@ -31,12 +33,12 @@ pub(super) enum Finding {
 }
 
 impl Session {
-    pub(super) async fn open(client: &Client) -> RedisResult<Self> {
+    pub(super) async fn open(endpoint: &Endpoint) -> Result<Self, Failure> {
         let opened = uptime();
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let (connection, _driver) = endpoint.connect().await?;
         Ok(Self {
-            connection: client.get_multiplexed_async_connection_with_config(&config).await?,
+            connection,
+            _driver,
             opened,
             heard: Mutex::new(uptime()),
             retired: AtomicBool::new(false),

@@ -83,6 +83,28 @@ impl Surveyor {
         Ok(())
     }
 
+    /// Has every process check its leases on `key`, which is in `slot`, at its next patrol.
+    pub(super) async fn announce_forced(
+        &self,
+        session: &Session,
+        key: &str,
+        slot: Slot,
+    ) -> Result<(), Failure> {
+        for _ in 0..MOST_STEPS {
+            self.survey(session, Purpose::Lock(Some(slot))).await?;
+            let mut commands = Pipeline::new();
+            {
+                let Health { monitor, marker_slot, .. } = &*self.health.lock();
+                let Some((new, slot)) = monitor.announcement(key).zip(*marker_slot) else { break };
+                commands.add_command(self.mark(slot, Some((monitor.marker(), new.as_bytes()))));
+            }
+            if self.connection.send(session, &commands).await? != [Value::Int(0)] {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn find_out(&self, session: &Session, purpose: Purpose) -> Result<Finding, Failure> {
         let server = &self.connection.server;
         let mut change: Option<(Vec<u8>, String)> = None;
@@ -166,7 +188,7 @@ impl Surveyor {
     }
 
     fn observe(&self, session: &Session, sighting: &Sighting, restarted: bool) -> Step {
-        let database = self.connection.client().get_connection_info().redis_settings().db();
+        let database = self.connection.endpoint.database();
         let mut health = self.health.lock();
         health.limit_forgetting(uptime());
         let server = health.describe(database, restarted);
@@ -176,7 +198,9 @@ impl Surveyor {
             health.backing.vouch(session.opened);
         }
         let (slots, clustered) = (health.slots(), health.arbiter == Arbiter::Cluster);
+        let announced = health.monitor.take_announced();
         drop(health);
+        announced.into_iter().for_each(|keys| self.context.notices.doubt(Doubt::Check, keys));
         match doubt {
             // The other shards have lost nothing, and their keys cannot be told from this one's.
             Some(Doubt::Lost) if clustered && slots.is_none() => {

@@ -7,12 +7,13 @@ use futures_util::StreamExt;
 use lock_core::backend::monitor::StoreTime;
 use lock_core::backend::{Handoff, OwnerToken, uptime};
 use parking_lot::Mutex;
-use redis::{Client, RedisError, Value};
+use redis::{RedisError, Value};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::context::Context;
 use super::health::Health;
+use crate::address::Endpoint;
 
 /// How often a subscription is pinged, and how long it has to answer.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -51,7 +52,7 @@ impl Wakeups {
         self.shared.subscribed.lock().is_some_and(|opened| opened >= since)
     }
 
-    pub(super) fn subscribe(&self, client: &Client) {
+    pub(super) fn subscribe(&self, endpoint: &Endpoint) {
         let mut task = self.task.lock();
         let since = self.shared.health.lock().monitor.connected_since();
         // It may be listening to a server that has been replaced.
@@ -60,22 +61,22 @@ impl Wakeups {
         }
         if task.as_ref().is_none_or(|(task, began)| task.is_finished() && began.elapsed() >= RETRY)
         {
-            let listening = tokio::spawn(listen(Arc::clone(&self.shared), client.clone()));
+            let listening = tokio::spawn(listen(Arc::clone(&self.shared), endpoint.clone()));
             *task = Some((AbortOnDropHandle::new(listening), Instant::now()));
         }
     }
 }
 
-async fn listen(shared: Arc<Shared>, client: Client) {
+async fn listen(shared: Arc<Shared>, endpoint: Endpoint) {
     let opened = uptime();
     let opening = async {
-        let mut pubsub = client.get_async_pubsub().await?;
-        pubsub.subscribe(shared.context.layout.channel(&shared.listener)).await?;
-        Ok::<_, RedisError>(pubsub.split())
+        let mut pubsub = endpoint.listen().await.ok()?;
+        let subscribed = pubsub.subscribe(shared.context.layout.channel(&shared.listener)).await;
+        Some(subscribed.map(|()| pubsub.split()))
     };
     let (mut sink, mut messages) = match timeout(KEEP_ALIVE, opening).await {
-        Ok(Ok(halves)) => halves,
-        Ok(Err(error)) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
+        Ok(Some(Ok(halves))) => halves,
+        Ok(Some(Err(error))) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
             shared.context.warned_of_pubsub.call_once(|| {
                 tracing::warn!("Redis refuses SUBSCRIBE, so waiters cannot be woken and will poll for their locks");
             });

@@ -10,6 +10,7 @@ use crate::format::layout::Slot;
 pub(crate) enum Action {
     Acquire,
     Release,
+    /// Of all holders, or of the one whose token the claim presents as its ticket.
     Revoke(Revocation),
     Renew,
     /// A renewal whose key may have several holders.

@@ -145,8 +145,11 @@ impl Args {
 
 fn write_subject(out: &mut Vec<u8>, Op { action, claim, .. }: &Op) {
     match action {
-        Action::Revoke(Revocation::Graceful) => out.extend_from_slice(b"dl1:revoke graceful"),
-        Action::Revoke(Revocation::Immediate) => out.extend_from_slice(b"dl1:revoke now"),
+        Action::Revoke(how) => {
+            let how = if *how == Revocation::Graceful { "graceful" } else { "now" };
+            let token = claim.ticket().map(|token| format!("{token:016}")).unwrap_or_default();
+            out.extend(format!("dl1:revoke {how} {token}").bytes());
+        }
         Action::Release if !claim.min_hold().is_zero() => {
             out.extend(format!("dl1:keep {} {}", claim.owner(), millis(claim.min_hold())).bytes());
         }

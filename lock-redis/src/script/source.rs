@@ -13,6 +13,9 @@ pub(crate) static INSPECT: LazyLock<Script> =
 pub(crate) static MARK: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/mark.lua")));
 
+pub(crate) static PRESENT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lua/present.lua")));
+
 pub(crate) struct Script {
     source: &'static str,
     hash: String,

@@ -40,7 +40,7 @@ impl Topology {
             Servers::Sentinel(group) => Shape::Sentinel(sentinel::Group::new(*group, context)),
             #[cfg(not(feature = "sentinel"))]
             Servers::Sentinel(_) => {
-                return Err(crate::address::needs_feature("Redis Sentinel", "sentinel"));
+                return Err(crate::failure::needs_feature("Redis Sentinel", "sentinel"));
             }
         };
         Ok(Self { shape, consultations: Routine::new(CONSULT_EVERY) })
@@ -64,6 +64,15 @@ impl Topology {
         })
     }
 
+    /// The server that should have `slot`.
+    pub(crate) fn node_for(&self, slot: Slot) -> Result<Arc<Node>, Failure> {
+        match &self.shape {
+            Shape::Slots(map) => Ok(map.with_node(slot, Arc::clone)),
+            #[cfg(feature = "sentinel")]
+            Shape::Sentinel(group) => group.primary(),
+        }
+    }
+
     /// Asks the arbiter which server is the primary.
     pub(crate) fn consult(&self) -> BoxFuture<'static, ()> {
         Box::pin(self.consultations.run(self.consultation()))
@@ -77,7 +86,7 @@ impl Topology {
         moved: Option<Slot>,
     ) -> Result<Arc<Node>, BackendError> {
         match &self.shape {
-            Shape::Slots(map) => map.redirect(host, port, moved),
+            Shape::Slots(map) => Ok(map.redirect(host, port, moved)),
             #[cfg(feature = "sentinel")]
             Shape::Sentinel(_) => Err(BackendError::refused("the sentinels name a cluster node")),
         }
@@ -100,6 +109,16 @@ impl Topology {
                 }
                 Ok(vec![group.primary()?])
             }
+        }
+    }
+
+    /// Words that follow the product's name.
+    pub(crate) fn shape(&self) -> &'static str {
+        match &self.shape {
+            Shape::Slots(map) if map.is_cluster() => " as a cluster",
+            Shape::Slots(_) => "",
+            #[cfg(feature = "sentinel")]
+            Shape::Sentinel(_) => " under Sentinel",
         }
     }
 

@@ -50,7 +50,10 @@ async fn poll_about(node: &Arc<Node>, primaries: &[Arc<Node>], map: &Arc<SlotMap
                 Remedy::Moved(host, port) if split_address(&node.name) == Some((&host, port)) => {
                     votes += 1;
                 }
-                Remedy::Moved(host, port) => return map.redirect(&host, port, Some(slot)).is_ok(),
+                Remedy::Moved(host, port) => {
+                    map.redirect(&host, port, Some(slot));
+                    return true;
+                }
                 _ => {}
             },
             Some(_) => {}

@@ -11,7 +11,7 @@ use lock_core::backend::{PerRuntime, uptime};
 use parking_lot::Mutex;
 use redis::Value;
 
-use crate::address::{SentinelGroup, sibling};
+use crate::address::SentinelGroup;
 use crate::failure::Failure;
 use crate::node::{Connection, Context, Node};
 use crate::safety::{Arbiter, REPLICA_MEMORY};
@@ -88,7 +88,7 @@ impl Group {
             }
         }
         let majority = is_majority(&opinions);
-        let failure = self.adopt(&opinions, majority.then_some(asked)).err().unwrap_or(failure);
+        self.adopt(&opinions, majority.then_some(asked));
         if let Err(earlier) = &mut *self.view.lock() {
             *earlier = failure;
         }
@@ -97,7 +97,7 @@ impl Group {
 
     /// Follows the newest configuration. With no news, the known primary stays: without a
     /// majority's word it needs the confirmation of every replica, which a demoted one cannot get.
-    fn adopt(&self, opinions: &[Opinion], majority_at: Option<Duration>) -> Result<(), Failure> {
+    fn adopt(&self, opinions: &[Opinion], majority_at: Option<Duration>) {
         let mut view = self.view.lock();
         let known = view.as_ref().ok();
         // Epochs start again when a group is rebuilt, so a majority's word beats a higher one.
@@ -106,15 +106,16 @@ impl Group {
         };
         let Some(newest) = opinions.iter().filter(credible).max_by_key(|opinion| opinion.epoch)
         else {
-            return Ok(());
+            return;
         };
         let (host, port) = &newest.address;
         let primary = match known.filter(|known| known.address == newest.address) {
             Some(known) => Arc::clone(&known.primary),
-            None => {
-                let client = sibling(&self.config.template, host, *port)?;
-                Node::new(client, Arbiter::Sentinels, &self.context)
-            }
+            None => Node::new(
+                self.config.template.sibling(host, *port),
+                Arbiter::Sentinels,
+                &self.context,
+            ),
         };
         let agreeing = opinions.iter().filter(|opinion| opinion.address == newest.address);
         let most = |count: fn(&Opinion) -> usize| agreeing.clone().map(count).max().unwrap_or(0);
@@ -128,7 +129,6 @@ impl Group {
             self.context.notices.doubt_leases();
             self.context.notices.nudge_all();
         }
-        Ok(())
     }
 }
 

@@ -9,11 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use futures_util::future::select_ok;
-use lock_core::BackendError;
 use parking_lot::Mutex;
-use redis::{Client, Value};
+use redis::Value;
 
-use crate::address::sibling;
+use crate::address::Endpoint;
 use crate::failure::{Failure, host_named_by, split_address};
 use crate::format::layout::{Layout, SLOTS, Slot};
 use crate::node::{Context, Node};
@@ -22,7 +21,7 @@ use crate::safety::Arbiter;
 pub(super) struct SlotMap {
     context: Arc<Context>,
     /// Carries the credentials and TLS settings for nodes that are found later.
-    template: Client,
+    template: Endpoint,
     seeds: usize,
     /// Replaced whole, so that every call can read it without writing to shared memory.
     map: ArcSwap<Map>,
@@ -52,7 +51,7 @@ impl Map {
 }
 
 impl SlotMap {
-    pub(super) fn new(seeds: Vec<Client>, context: &Arc<Context>) -> Arc<Self> {
+    pub(super) fn new(seeds: Vec<Endpoint>, context: &Arc<Context>) -> Arc<Self> {
         let template = seeds[0].clone();
         let nodes: Vec<_> =
             seeds.into_iter().map(|seed| Node::new(seed, Arbiter::Address, context)).collect();
@@ -72,7 +71,7 @@ impl SlotMap {
     }
 
     /// Lends the node that a call for `slot` goes to.
-    pub(super) fn with_node<T>(&self, slot: Slot, send: impl FnOnce(&Node) -> T) -> T {
+    pub(super) fn with_node<T>(&self, slot: Slot, send: impl FnOnce(&Arc<Node>) -> T) -> T {
         let map = self.map.load();
         let healthiest = || map.nodes.iter().min_by_key(|node| node.failures());
         let owner = map.owner(slot).filter(|owner| owner.failures() == 0);
@@ -111,11 +110,11 @@ impl SlotMap {
         host: &str,
         port: u16,
         moved: Option<Slot>,
-    ) -> Result<Arc<Node>, BackendError> {
+    ) -> Arc<Node> {
         let _editing = self.editing.lock();
         let old = self.map.load_full();
         let mut map = Map::clone(&old);
-        let index = self.include(&mut map, &old, host, port)?;
+        let index = self.include(&mut map, &old, host, port);
         let node = Arc::clone(&map.nodes[usize::from(index)]);
         map.primaries.insert(index);
         if let Some(slot) = moved {
@@ -131,7 +130,7 @@ impl SlotMap {
             }
         }
         self.map.store(Arc::new(map));
-        Ok(node)
+        node
     }
 
     /// Reads the slot map from whichever node answers first, if the servers are a cluster.
@@ -167,8 +166,7 @@ impl SlotMap {
                 continue;
             };
             for (rank, (host, port)) in shard.iter().map_while(endpoint).enumerate() {
-                let index =
-                    self.include(&mut map, &old, host_named_by(&source.name, &host), port)?;
+                let index = self.include(&mut map, &old, host_named_by(&source.name, &host), port);
                 if rank == 0 {
                     map.primaries.insert(index);
                     map.owners
@@ -185,23 +183,15 @@ impl SlotMap {
     }
 
     /// Gives a node's index in `map`. One that `old` has keeps its connections.
-    fn include(
-        &self,
-        map: &mut Map,
-        old: &Map,
-        host: &str,
-        port: u16,
-    ) -> Result<u16, BackendError> {
+    fn include(&self, map: &mut Map, old: &Map, host: &str, port: u16) -> u16 {
         if let Some(index) = map.index_of(host, port) {
-            return Ok(index as u16);
+            return index as u16;
         }
         map.nodes.push(match old.index_of(host, port) {
             Some(index) => Arc::clone(&old.nodes[index]),
-            None => {
-                Node::new(sibling(&self.template, host, port)?, Arbiter::Cluster, &self.context)
-            }
+            None => Node::new(self.template.sibling(host, port), Arbiter::Cluster, &self.context),
         });
-        Ok((map.nodes.len() - 1) as u16)
+        (map.nodes.len() - 1) as u16
     }
 }
 

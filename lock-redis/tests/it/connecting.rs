@@ -27,7 +27,7 @@ pub(crate) async fn exercise(locks: &LockManager) {
     locks.force_release_now("k").await.unwrap();
 }
 
-async fn works(target: impl Into<RedisTarget>) {
+pub(crate) async fn works(target: impl Into<RedisTarget>) {
     let locks = LockManager::new(
         RedisBackend::builder(target).restart_grace(Duration::ZERO).connect().await.unwrap(),
     );
@@ -165,35 +165,6 @@ async fn without_info_or_pubsub_locks_work_and_one_line_says_that_waiters_poll()
     let rig = Rig::start().await;
     rig.admin.run(&format!("{} -info resetchannels", documented_acl())).await;
     Child::spawn(&(as_documented_user(&rig.server.url()) + VOUCHED)).succeeds().await;
-}
-
-#[cfg(feature = "tls")]
-#[tokio::test]
-async fn tls_works_with_a_private_authority_and_a_client_certificate() {
-    let server = RedisServer::builder().mutual_tls().start().await.unwrap();
-    let (url, pems) = (server.tls_url().unwrap(), server.certificates().unwrap());
-    let trusting = || RedisBackend::builder(&url).tls_ca(&*pems.ca);
-    let identified = trusting().tls_identity(&*pems.client_certificate, &*pems.client_key);
-    exercise(&LockManager::new(identified.connect().await.unwrap())).await;
-
-    let folder = tempfile::tempdir().unwrap();
-    let mut with_files = url.clone();
-    for (option, pem) in [
-        ("tls_ca", &pems.ca),
-        ("tls_cert", &pems.client_certificate),
-        ("tls_key", &pems.client_key),
-    ] {
-        std::fs::write(folder.path().join(option), pem).unwrap();
-        with_files += &format!("&{option}={}", folder.path().join(option).display());
-    }
-    works(with_files).await;
-
-    assert!(trusting().connect().await.is_err(), "the server wants a client certificate");
-    let untrusted = RedisBackend::connect(&url).await.unwrap_err();
-    assert!(
-        untrusted.to_string().contains("certificate") && !untrusted.is_transient(),
-        "{untrusted}"
-    );
 }
 
 #[test]

@@ -121,6 +121,6 @@ async fn the_marker_is_written_in_its_documented_form() {
     let marker: String = get.query_async(&mut rig.admin.0.clone()).await.unwrap();
     let (fields, info): (Vec<&str>, String) =
         (marker.split(' ').collect(), rig.admin.ask("INFO server").await);
-    assert_eq!((fields.len(), fields[0], fields[3]), (12, "dl1", "restart"), "{marker}");
+    assert_eq!((fields.len(), fields[0], fields[3]), (14, "dl1", "restart"), "{marker}");
     assert!(info.contains(&format!("run_id:{}", fields[5].strip_suffix("/0").unwrap())));
 }

@@ -8,6 +8,7 @@ mod connecting;
 mod data_loss;
 mod distance;
 mod errors;
+mod hosts;
 mod layout;
 mod loss;
 mod model;
@@ -19,6 +20,8 @@ mod scenarios;
 mod sentinel;
 mod stalls;
 mod support;
+#[cfg(feature = "tls")]
+mod tls;
 mod two_primaries;
 mod unchecked;
 mod waiting;

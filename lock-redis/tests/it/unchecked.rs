@@ -10,7 +10,7 @@ use redis::Value;
 use crate::support::{Admin, cause, manager, newcomer};
 
 /// A stand-in for a hosted or compatible server: a real one, with each line of INFO rewritten.
-fn with_info(server: SocketAddr, rewrite: fn(&str) -> String) -> String {
+pub(crate) fn with_info(server: SocketAddr, rewrite: fn(&str) -> String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}?restart_grace=0s", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -30,7 +30,7 @@ fn with_info(server: SocketAddr, rewrite: fn(&str) -> String) -> String {
     url
 }
 
-fn encode(reply: &Value, rewrite: fn(&str) -> String) -> Vec<u8> {
+pub(crate) fn encode(reply: &Value, rewrite: fn(&str) -> String) -> Vec<u8> {
     let bulk = |bytes: &[u8]| [format!("${}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat();
     match reply {
         Value::BulkString(info) if info.starts_with(b"# Server") => {
@@ -53,7 +53,7 @@ fn encode(reply: &Value, rewrite: fn(&str) -> String) -> Vec<u8> {
     }
 }
 
-fn without(line: &str, starts: &[&str]) -> String {
+pub(crate) fn without(line: &str, starts: &[&str]) -> String {
     if starts.iter().any(|start| line.starts_with(start)) { String::new() } else { line.to_owned() }
 }
 

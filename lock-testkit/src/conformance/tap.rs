@@ -8,7 +8,7 @@ use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, OwnerToken, Release, Renewal, Revocation,
     async_trait,
 };
-use lock_core::{BackendError, LockBackend, LockInfo};
+use lock_core::{BackendError, LockBackend, LockInfo, StoreInfo};
 use parking_lot::Mutex;
 
 use super::steps::Backend;
@@ -101,5 +101,18 @@ impl LockBackend for Tap {
 
     async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
         self.backend.revoke(key, how).await
+    }
+
+    async fn revoke_holder(
+        &self,
+        key: &str,
+        fence: u64,
+        how: Revocation,
+    ) -> Result<bool, BackendError> {
+        self.backend.revoke_holder(key, fence, how).await
+    }
+
+    async fn describe(&self) -> Result<StoreInfo, BackendError> {
+        self.backend.describe().await
     }
 }

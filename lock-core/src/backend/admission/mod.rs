@@ -244,12 +244,33 @@ impl KeyState {
 
     /// Applies [`LockBackend::revoke`](super::LockBackend::revoke).
     pub fn revoke(&mut self, how: Revocation, step: &mut Step<impl FnMut() -> u64>) -> usize {
+        self.revoke_those(|_| true, how, step)
+    }
+
+    /// Applies [`LockBackend::revoke_holder`](super::LockBackend::revoke_holder).
+    pub fn revoke_holder(
+        &mut self,
+        fence: u64,
+        how: Revocation,
+        step: &mut Step<impl FnMut() -> u64>,
+    ) -> bool {
+        self.revoke_those(|holder| holder.number == fence, how, step) > 0
+    }
+
+    fn revoke_those(
+        &mut self,
+        is_meant: impl Fn(&Entry) -> bool,
+        how: Revocation,
+        step: &mut Step<impl FnMut() -> u64>,
+    ) -> usize {
         let live = || self.holders().filter(|holder| holder.expires > step.now);
-        let count = live().count();
-        self.holders = live()
-            .filter(|holder| how == Revocation::Graceful && holder.state != HolderState::Lingering)
-            .map(|holder| Holder(Entry { state: HolderState::Revoked, ..holder.clone() }))
-            .collect();
+        let count = live().filter(|holder| is_meant(holder)).count();
+        let afterwards = |holder: &Entry| match (how, holder.state) {
+            _ if !is_meant(holder) => Some(holder.clone()),
+            (Revocation::Immediate, _) | (_, HolderState::Lingering) => None,
+            _ => Some(Entry { state: HolderState::Revoked, ..holder.clone() }),
+        };
+        self.holders = live().filter_map(afterwards).map(Holder).collect();
         self.settle(step);
         count
     }

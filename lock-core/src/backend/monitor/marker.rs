@@ -1,11 +1,12 @@
 //! The text that a store keeps about its own server. Its form is part of each stored format.
 //!
 //! `dl1 <lineage> <incarnation> <cause> <since> <server> <term> <replicas> <short since> <boot>
-//! <boot offset> <wall offset>`. A later version may add fields at the end.
+//! <boot offset> <wall offset> <forced releases> <their keys>`. A later version may add fields at the end.
 
 use std::fmt;
 
 use super::clock::Stamp;
+use super::forced::Forced;
 
 /// Why an incarnation began, which decides the length of its grace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,7 @@ pub(super) struct Marker {
     /// Since when fewer than that have answered.
     pub(super) short_since: Option<u64>,
     pub(super) stamp: Stamp,
+    pub(super) forced: Forced,
 }
 
 impl Marker {
@@ -52,6 +54,10 @@ impl Marker {
                 boot_offset: next()?.parse().ok()?,
                 wall_offset: next()?.parse().ok()?,
             },
+            forced: Forced {
+                count: next().map_or(Ok(0), str::parse).ok()?,
+                hashes: u64::from_str_radix(next().unwrap_or("0"), 16).ok()?,
+            },
         })
     }
 }
@@ -64,11 +70,11 @@ impl fmt::Display for Marker {
             Cause::Restart => "restart",
             Cause::Failover => "failover",
         };
-        let short_since = self.short_since.unwrap_or(0);
+        let (short_since, Forced { count, hashes }) = (self.short_since.unwrap_or(0), self.forced);
         write!(
             f,
             "dl1 {lineage:016x} {incarnation:016x} {cause} {since} {server} {term} {replicas} \
-             {short_since} {boot} {boot_offset} {wall_offset}"
+             {short_since} {boot} {boot_offset} {wall_offset} {count} {hashes:x}"
         )
     }
 }

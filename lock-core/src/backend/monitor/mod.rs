@@ -12,6 +12,7 @@
 mod backing;
 mod clock;
 mod field;
+mod forced;
 mod marker;
 #[cfg(test)]
 mod tests;
@@ -22,10 +23,13 @@ pub use self::backing::Backing;
 pub use self::clock::{LocalClocks, StoreTime};
 use self::clock::{Reference, Shift, Stamp};
 use self::field::field;
+use self::forced::Forced;
 use self::marker::{Cause, Marker};
 use super::error::BackendError;
 use super::notices::Doubt;
 use super::owner::OwnerToken;
+use super::store_info::{Finding, Guarantee};
+use crate::time::rules::PATROL;
 
 /// How long before a grace ends a holder must have confirmed its lease or begun to stop.
 const TIME_TO_STOP: Duration = Duration::from_millis(400);
@@ -42,6 +46,30 @@ pub struct Periods {
     pub failover_grace: Duration,
     /// How long a replica that has gone still counts as one that could be promoted.
     pub replica_memory: Duration,
+}
+
+impl Periods {
+    /// Whether these graces keep a second holder out. A failover's must be at least `provisional`,
+    /// which is how long a lease that a replica lacks may be believed.
+    pub fn findings(&self, provisional: Duration) -> [Finding; 2] {
+        let judge = |guarantee: Guarantee, name, grace: Duration, least| match grace >= least {
+            true => {
+                guarantee.holds(format!("nothing is granted for {grace:?}, while holders stop"))
+            }
+            false => guarantee.fails(format!("{name} is {grace:?}, and holders need {least:?}")),
+        };
+        // A holder hears at its next patrol.
+        let to_stop = PATROL + LEAST_TIME_TO_CONFIRM + TIME_TO_STOP;
+        [
+            judge(Guarantee::ExcludesThroughRestart, "restart_grace", self.restart_grace, to_stop),
+            judge(
+                Guarantee::ExcludesThroughFailover,
+                "failover_grace",
+                self.failover_grace,
+                provisional,
+            ),
+        ]
+    }
 }
 
 /// What a server says about itself.
@@ -125,6 +153,8 @@ pub struct Monitor {
     grace_until: Duration,
     /// The marker's clock offsets look wrong from here, and are replaced after the grace.
     restamp: bool,
+    /// How many forced releases there had been when holders were last told of them.
+    forced_told: u64,
 }
 
 #[derive(Debug)]
@@ -148,6 +178,7 @@ impl Monitor {
             connected_since: Duration::ZERO,
             grace_until: Duration::ZERO,
             restamp: false,
+            forced_told: 0,
         }
     }
 
@@ -173,6 +204,21 @@ impl Monitor {
     /// The marker as it was last read.
     pub fn marker(&self) -> &[u8] {
         self.known.as_ref().map_or(&[], |known| &known.text)
+    }
+
+    /// What to store in place of that [`marker`](Self::marker), so that every process hears at its
+    /// next patrol that the release of `key` was forced.
+    pub fn announcement(&self, key: &str) -> Option<String> {
+        let marker = &self.known.as_ref()?.marker;
+        Some(Marker { forced: marker.forced.and(key), ..marker.clone() }.to_string())
+    }
+
+    /// Which keys' holders must check their leases, if a release has been announced since this was
+    /// last asked.
+    pub fn take_announced(&mut self) -> Option<impl Fn(&str) -> bool + Send + Sync + use<>> {
+        let forced = self.known.as_ref()?.marker.forced;
+        let told = std::mem::replace(&mut self.forced_told, forced.count);
+        (told != forced.count).then_some(move |key: &str| forced.may_include(key, told))
     }
 
     /// Answers count only from connections that were opened at this [`uptime`](super::uptime) or later.
@@ -284,6 +330,7 @@ impl Monitor {
             replicas: remembered.map_or(0, |earlier| earlier.replicas),
             short_since: None,
             stamp: Stamp::new(reading.time, local),
+            forced: Forced::default(),
             server: id,
         };
         let marker = self.with_replicas(marker, server, reading.time);
@@ -304,7 +351,7 @@ impl Monitor {
         let own = same.map(|known| known.reference).filter(|own| own.shows_step(time).is_some());
         let mut doubt = None;
         if same.is_none() {
-            doubt = self.doubt(&marker, reading);
+            (doubt, self.forced_told) = (self.doubt(&marker, reading), marker.forced.count);
             self.close_for(self.grace_left(&marker, time), time);
             if self.known.is_some() {
                 self.connected_since = reading.connected;

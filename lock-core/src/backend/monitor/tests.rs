@@ -152,6 +152,26 @@ fn a_glance_shows_a_changed_marker_or_a_small_step_and_nothing_else() {
 }
 
 #[test]
+fn a_forced_release_is_heard_by_its_own_holders_or_after_many_by_all() {
+    let (mut world, mut holder) = World::settled();
+    let mut admin = world.client();
+    for (keys, checked) in [("k", "k"), ("", ""), ("abcd", "abcd"), ("abcde", "abcdek")] {
+        for key in keys.split("").filter(|key| !key.is_empty()) {
+            world.survey(&mut admin);
+            world.marker = admin.monitor.announcement(key).map(Into::into);
+        }
+        assert_eq!((world.survey(&mut holder), world.grace(&holder)), (None, 0.0));
+        let announced = holder.monitor.take_announced();
+        let heard = |key: &&str| announced.as_ref().is_some_and(|includes| includes(key));
+        assert_eq!(
+            ["a", "b", "c", "d", "e", "k"].into_iter().filter(heard).collect::<String>(),
+            checked
+        );
+    }
+    assert_eq!(Forced::default().and("order:7").hashes, 0xb38d);
+}
+
+#[test]
 fn a_holder_that_hears_late_only_checks() {
     let (mut world, mut holder) = World::settled();
     world.server.id.push('+');
@@ -251,7 +271,7 @@ fn a_replica_that_is_listed_and_never_answers_stays_missing() {
 
 #[test]
 fn a_stored_marker_reads_back_with_any_later_fields_and_no_damage_to_it_panics() {
-    let text = "dl1 00000000000000aa 00000000000000bb failover 7 one/0 term 2 9 boot -3 4";
+    let text = "dl1 00000000000000aa 00000000000000bb failover 7 one/0 term 2 9 boot -3 4 1 6b";
     let marker = Marker::parse(format!("{text} later").as_bytes()).unwrap();
     assert_eq!((marker.lineage, marker.cause, marker.replicas), (0xaa, Cause::Failover, 2));
     assert_eq!(marker.to_string(), text);

@@ -14,7 +14,7 @@ use super::hints::Hints;
 use crate::error;
 use crate::server::pool::{Connections, USUAL_PATIENCE};
 use crate::server::pooled::Pooled;
-use crate::store::batch::random_id;
+use crate::store::batch::{bigint, random_id};
 use crate::store::listener::parse_notice;
 use crate::store::record::json;
 
@@ -35,7 +35,7 @@ pub(super) struct Applier {
 #[derive(Default)]
 struct KeyCalls {
     arguments: Vec<Argument>,
-    revoke: Option<Revocation>,
+    revoke: Option<(Revocation, Option<u64>)>,
     indexes: Vec<usize>,
 }
 
@@ -152,9 +152,11 @@ impl Applier {
         };
         let names: Vec<&[u8]> = keys.iter().map(|(key, _)| key.as_bytes()).collect();
         let calls: Vec<Vec<u8>> = keys.iter().map(|(_, key)| json(&key.arguments)).collect();
-        let how = |how| if how == Revocation::Graceful { "graceful" } else { "now" };
+        let how = |(how, _)| if how == Revocation::Graceful { "graceful" } else { "now" };
         let revocations: Vec<Option<&str>> =
             keys.iter().map(|(_, key)| key.revoke.map(how)).collect();
+        let fences: Vec<Option<i64>> =
+            keys.iter().map(|(_, key)| key.revoke?.1.map(bigint)).collect();
         let row_wait =
             (patience / 4).clamp(SHORTEST_ROW_WAIT, LONGEST_ROW_WAIT).as_millis().to_string();
         // Otherwise their processes may not know yet. They find out when they next ask.
@@ -167,6 +169,7 @@ impl Applier {
             (&row_wait as _, Type::TEXT),
             (&revision as _, Type::INT8),
             (&client as _, Type::INT8),
+            (&fences as _, Type::INT8_ARRAY),
         ];
         let rows = self
             .connections
@@ -192,8 +195,8 @@ fn by_key(calls: &[Call]) -> BTreeMap<&str, KeyCalls> {
     for (index, call) in calls.iter().enumerate() {
         let own = keys.entry(call.claim.key()).or_default();
         match call.verb {
-            Verb::Revoke(how) if own.indexes.is_empty() => own.revoke = Some(how),
-            Verb::Revoke(_) => continue,
+            Verb::Revoke(how, fence) if own.indexes.is_empty() => own.revoke = Some((how, fence)),
+            Verb::Revoke(..) => continue,
             _ if own.revoke.is_some() || !owners.insert(call.claim.owner()) => continue,
             Verb::Acquire if !call.claim.may_send() => continue,
             _ => own.arguments.push(call.argument(index)),

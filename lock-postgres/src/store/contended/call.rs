@@ -16,8 +16,9 @@ pub(super) enum Verb {
     Acquire,
     Renew,
     Release,
+    /// Of all holders, or of the one with this token.
     #[serde(skip)]
-    Revoke(Revocation),
+    Revoke(Revocation, Option<u64>),
 }
 
 /// How a waiter is told that its turn has come.
@@ -63,7 +64,7 @@ impl Call {
         let length: Duration = match verb {
             Verb::Acquire => claim.lease(),
             Verb::Renew => claim.ttl(),
-            Verb::Release | Verb::Revoke(_) => claim.min_hold(),
+            Verb::Release | Verb::Revoke(..) => claim.min_hold(),
         };
         let acquire = (*verb == Verb::Acquire).then(|| AcquireArgument {
             place: claim.place().map(micros),

@@ -106,9 +106,14 @@ impl ContendedKeys {
         Ok(answer.map_or(Release::NotHeld, |(word, _)| call::release(&word)))
     }
 
-    pub(crate) async fn revoke(&self, key: &str, how: Revocation) -> Result<usize, BackendError> {
+    pub(crate) async fn revoke(
+        &self,
+        key: &str,
+        fence: Option<u64>,
+        how: Revocation,
+    ) -> Result<usize, BackendError> {
         let claim = Claim::new(key, Mode::Exclusive, Duration::ZERO).with_patience(USUAL_PATIENCE);
-        let answer = self.submit(Verb::Revoke(how), &claim, self.route()).await?;
+        let answer = self.submit(Verb::Revoke(how, fence), &claim, self.route()).await?;
         Ok(answer.map_or(0, |(_, holders)| holders as usize))
     }
 
@@ -132,7 +137,7 @@ impl ContendedKeys {
         let (mut lane, priority) = match verb {
             Verb::Acquire => (&self.calls, Priority::of(claim)),
             Verb::Renew => (&self.renewals, Priority::Holder),
-            Verb::Release | Verb::Revoke(_) => (&self.calls, Priority::Holder),
+            Verb::Release | Verb::Revoke(..) => (&self.calls, Priority::Holder),
         };
         let began = Instant::now();
         loop {

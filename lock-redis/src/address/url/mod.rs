@@ -5,14 +5,16 @@ use std::fmt::Display;
 use lock_core::BackendError;
 use redis::IntoConnectionInfo;
 
-use super::target::{Kind, Pems, Target, needs_feature};
+use super::target::{Kind, Target};
+use super::tls::TlsOptions;
+use crate::failure::needs_feature;
 use crate::safety::Safety;
 
 const SCHEMES: &str =
     "it must start with redis://, rediss://, redis+cluster://, redis+sentinel:// or unix://";
 
 const OPTIONS: &str = "prefix, restart_grace, failover_grace, min_replicas, allow_eviction, tls_ca, tls_cert, \
-                       tls_key, sentinel_username, sentinel_password and protocol";
+                       tls_key, sentinel_username, sentinel_password and protocol, and a final #insecure";
 
 const CURE: &str =
     "in a password, a name or an option's value, percent-encode any of `@ / ? # & =` (`@` is %40)";
@@ -57,6 +59,8 @@ fn has_broken_password(query: &str) -> bool {
 
 pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
     let (scheme, rest) = url.trim().split_once("://").ok_or_else(|| invalid(SCHEMES))?;
+    let (rest, insecure) =
+        rest.strip_suffix("#insecure").map_or((rest, false), |rest| (rest, true));
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, path) = location.split_at(location.find('/').unwrap_or(location.len()));
     let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
@@ -70,7 +74,10 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
         _ => return Err(invalid(SCHEMES)),
     }
 
-    if is_ambiguous(login, hosts, path, query, unix) || has_broken_password(query) {
+    if is_ambiguous(login, hosts, path, query, unix)
+        || has_broken_password(query)
+        || (insecure && has_password(query.rsplit('&').next().unwrap_or_default()))
+    {
         return Err(invalid(format_args!("it is unclear where a password begins or ends; {CURE}")));
     }
 
@@ -97,7 +104,8 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
         _ => return Err(invalid(SCHEMES)),
     };
 
-    let (mut safety, mut tls) = (Safety::default(), Pems::default());
+    let (mut safety, mut tls) =
+        (Safety::default(), TlsOptions { insecure, ..TlsOptions::default() });
     let (mut prefix, mut follows_password) = (None, false);
     for (name, value) in ::url::form_urlencoded::parse(query.as_bytes()) {
         follows_password |= PASSWORD_OPTIONS.contains(&&*name);
@@ -159,7 +167,8 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
         url.into_connection_info()
             .map_err(|error| invalid(error.to_string().trim_end_matches(" - InvalidClientConfig")))
     });
-    Ok(Target { addresses: addresses.collect::<Result<_, _>>()?, kind, prefix, safety, tls })
+    let addresses = addresses.collect::<Result<_, _>>()?;
+    Ok(Target { addresses, kind, prefix, safety, tls, credentials: None })
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@
 --       acquires: its last call, its lease in ms, its description, and "<place> <alive> <ticket>",
 --       which is its place in ms, the ms for which it counts as alive, and any ticket to present.
 --
--- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now"
--- for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
+-- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now
+-- [<token>]" for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
 -- the place of a call that will not queue.
 --
 -- The reply is one token when every call was uncontended: each release is done, and each acquire
@@ -296,21 +296,25 @@ local function release(owner, keep)
   return answer
 end
 
-local function revoke(graceful)
-  local count = size
+local function revoke(how, meant)
+  local graceful, count = how == 'graceful', 0
   if held == 'foreign' then
     -- A foreign holder cannot be told, and a key of another type is not a lock at all.
-    if graceful or call('TYPE', plain).ok ~= 'string' then return 'count', 0 end
+    if graceful or meant ~= '' or call('TYPE', plain).ok ~= 'string' then return 'count', 0 end
     remove_holder()
+    count = 1
   elseif held then
     for _, record in ipairs(grouped and call('HVALS', holders) or { sole }) do
-      if not graceful or sub(record, 5, 5) == 'k' then
-        remove_holder(sub(record, 6, 37))
-      elseif grouped then
-        call('HSET', holders, sub(record, 6, 37), 'dl1:r' .. sub(record, 6))
-      else
-        sole = 'dl1:r' .. sub(record, 6)
-        call('SET', plain, sole, 'KEEPTTL')
+      if meant == '' or meant == sub(record, -16) then
+        count = count + 1
+        if not graceful or sub(record, 5, 5) == 'k' then
+          remove_holder(sub(record, 6, 37))
+        elseif grouped then
+          call('HSET', holders, sub(record, 6, 37), 'dl1:r' .. sub(record, 6))
+        else
+          sole = 'dl1:r' .. sub(record, 6)
+          call('SET', plain, sole, 'KEEPTTL')
+        end
       end
     end
   end
@@ -324,7 +328,7 @@ local function apply(i)
   if run then return acquire(subject .. ARGV[run + 2], ARGV[run + 1], match(ARGV[run + 3], '(%d+) (%d+) (%d*)')) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
   if sub(subject, 1, 5) == 'dl1:k' then return release(match(subject, ' (%x+) (%d+)')) end
-  return revoke(subject == 'dl1:revoke graceful')
+  return revoke(match(subject, ' (%a+) (%d*)'))
 end
 
 for _, i in ipairs(contended) do

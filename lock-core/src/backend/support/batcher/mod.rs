@@ -55,7 +55,7 @@ impl<Call: Send + 'static, Answer: Send + 'static> Batcher<Call, Answer> {
     /// `limits.in_flight` with the round trip, up to `most_in_flight`.
     ///
     /// `occupancy` says how long a batch keeps the store from starting on the next, as while it
-    /// waits for a replica. Batches are then that far apart, and larger.
+    /// waits for a replica. Batches are then at least that far apart, and larger.
     ///
     /// # Panics
     /// Outside a tokio runtime.

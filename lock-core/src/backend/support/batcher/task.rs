@@ -39,7 +39,7 @@ pub(super) async fn drive<Call, Answer, Sending: Future<Output = Vec<Answer>>>(
             reminding = true;
         }
         let needed = window.calls_needed(batches, size, occupancy).unwrap_or(usize::MAX);
-        let spacing = window::spacing(occupancy).filter(|_| batches > 0);
+        let spacing = window::spacing(occupancy, batches);
         let ready = async {
             if let Some((gap, _)) = spacing {
                 sleep_until(last_sent + gap).await;

@@ -15,13 +15,18 @@ const MEMORY: Duration = Duration::from_secs(2);
 /// A timer is too coarse to space batches by less than this.
 const LEAST_SPACING: Duration = Duration::from_millis(2);
 
-const MOST_GROWTH: usize = 16;
+/// Batches are spaced by up to this many times their occupancy.
+const MOST_SLACK: usize = 3;
+
+const MOST_GROWTH: usize = 32;
 
 /// How long after one batch the next may go, and how many times the usual size it may have, when
-/// each keeps the store from the next for `occupancy`. Sooner, it would only wait there.
-pub(super) fn spacing(occupancy: Duration) -> Option<(Duration, usize)> {
-    let growth = (occupancy.as_millis() as usize).min(MOST_GROWTH);
-    (occupancy >= LEAST_SPACING).then_some((occupancy, growth))
+/// each keeps the store from the next for `occupancy`. At that very pace a queue in the store would
+/// never drain, so the gap grows with the batches that are `in_flight`.
+pub(super) fn spacing(occupancy: Duration, in_flight: usize) -> Option<(Duration, usize)> {
+    let gap = occupancy * in_flight.min(MOST_SLACK) as u32;
+    let growth = (gap.as_millis() as usize).min(MOST_GROWTH);
+    (occupancy >= LEAST_SPACING && in_flight > 0).then_some((gap, growth))
 }
 
 pub(super) struct Window {

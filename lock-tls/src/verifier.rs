@@ -1,4 +1,4 @@
-//! Checks a server's certificate as far as the `sslmode` asks.
+//! Checks a server's certificate as far as the user asks.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -11,19 +11,20 @@ use x509_cert::der::{Decode, Encode};
 
 /// The server must always prove that it has the certificate's key: channel binding rests on that.
 #[derive(Debug)]
-pub(super) struct Verifier {
-    pub(super) algorithms: WebPkiSupportedAlgorithms,
+pub(crate) struct Verifier {
+    pub(crate) algorithms: WebPkiSupportedAlgorithms,
     /// With `None`, any certificate will do.
-    pub(super) trusted: Option<Trusted>,
-    pub(super) checks_name: bool,
+    pub(crate) trusted: Option<Trusted>,
+    pub(crate) checks_name: bool,
+    pub(crate) other_names: Vec<ServerName<'static>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Trusted {
-    pub(super) roots: RootCertStore,
+pub(crate) struct Trusted {
+    pub(crate) roots: RootCertStore,
     /// The certificates that the user named. A self-signed server presents one of these itself,
     /// which rustls refuses if it calls itself an authority.
-    pub(super) named: Vec<CertificateDer<'static>>,
+    pub(crate) named: Vec<CertificateDer<'static>>,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -52,7 +53,10 @@ impl ServerCertVerifier for Verifier {
             )?;
         }
         if self.checks_name {
-            verify_server_name(&parsed()?, name)?;
+            let parsed = parsed()?;
+            if !self.other_names.iter().any(|other| verify_server_name(&parsed, other).is_ok()) {
+                verify_server_name(&parsed, name)?;
+            }
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -2,18 +2,20 @@
 //!
 //! Everything here is a function of state and time. The watchdog and the caller do the I/O.
 
-use std::sync::Arc;
+mod events;
+
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::sync::Notify;
+use tracing::Span;
 
 use super::options::LeaseOptions;
 use super::renewal_state::{Doubts, RenewalState};
 use crate::backend::{BackendError, Claimant};
 use crate::error::{LockError, LossReason};
-use crate::meters::Meters;
 use crate::sync::Entered;
 use crate::sync::process::Origin;
 use crate::time::rules;
@@ -84,6 +86,9 @@ struct State {
     users: u32,
     /// Keeps a shutdown waiting. The last user takes it.
     in_flight: Option<Entered>,
+    /// Its call's, while that lasts.
+    span: Weak<Span>,
+    reported_long: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -142,6 +147,8 @@ impl Hold {
             last_failure: None,
             users: 1,
             in_flight: Some(in_flight),
+            span: Weak::new(),
+            reported_long: false,
         };
         Self {
             options,
@@ -252,14 +259,8 @@ impl Hold {
         let started = state.started().is_some();
         announce_end(state);
         if started {
-            self.report(reason);
+            self.report_loss(reason, index);
         }
-    }
-
-    pub(crate) fn report(&self, reason: LossReason) {
-        let error = self.state.lock().last_failure.clone().map(tracing::field::display);
-        tracing::error!(lock = self.options.name, %reason, error, "lock lost");
-        Meters::of(self.options.name).lost();
     }
 
     pub(crate) async fn ended(&self) -> Loss {

@@ -1,0 +1,5 @@
+//! What every store does alike, against real servers.
+
+mod credentials;
+mod operations;
+mod stores;
