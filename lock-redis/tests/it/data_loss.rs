@@ -71,6 +71,25 @@ async fn a_flush_stops_holders_before_a_waiting_rival_enters() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_holder_stops_in_time_though_no_renewal_can_tell_it() {
+    // Of all that a holder sends, only a renewal needs MGET.
+    let user = "--user deaf on >deaf ~* &* +@all -mget".split(' ');
+    let server = RedisServer::builder().local().args(user).start().await.unwrap();
+    let (deaf, rival) =
+        (newcomer(&server.url().replace("://", "://deaf:deaf@")), newcomer(&server.url()));
+    for keeps_marker in [true, false] {
+        rival.lock("warm").run(|_| async {}).await.unwrap();
+        admin(&server).await.run("SAVE").await;
+        let holder = Occupant::enter(deaf.lock("k")).await;
+        match keeps_marker {
+            true => server.restart_from_snapshot().await.unwrap(),
+            false => admin(&server).await.run("FLUSHALL").await,
+        }
+        succeeds(&holder, &rival).await.release().await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stale_snapshot_that_loads_slowly_stops_only_the_holders_that_it_lacks() {
     let server = server_with_blind_user().await;
     let slow = ["--key-load-delay", "30000", "--loading-process-events-interval-bytes", "1024"];
