@@ -21,6 +21,10 @@ mod frameworks {}
 mod hosts {}
 
 #[cfg(doctest)]
+#[doc = include_str!("jobs.md")]
+mod jobs {}
+
+#[cfg(doctest)]
 #[doc = include_str!("locks.md")]
 mod locks {}
 

@@ -1,7 +1,10 @@
 //! A service and its unit tests. Run them with `cargo test --example payment_service`.
+//!
+//! `payment_sqlx` keeps the payments in PostgreSQL, and fences its writes.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lock_core::{LockError, distributed_lock};
@@ -21,14 +24,18 @@ impl From<LockError> for PaymentError {
 #[derive(Default)]
 struct Payments {
     paid: Mutex<HashSet<u64>>,
+    gateway_calls: AtomicU32,
 }
 
 impl Payments {
-    #[distributed_lock(key = "order:{order}", ttl = 10, wait = 90)]
-    async fn pay(&self, order: u64, gateway_takes: Duration) -> Result<(), PaymentError> {
+    /// A charge that has begun is recorded even if its client goes away or its lock is lost, so a
+    /// retry finds it. Such a body outlives its caller, and must own what it uses.
+    #[distributed_lock(key = "order:{order}", ttl = 10, wait = 90, on_drop = finish, on_lost = finish)]
+    async fn pay(self: Arc<Self>, order: u64, gateway_takes: Duration) -> Result<(), PaymentError> {
         if self.paid.lock().unwrap().contains(&order) {
             return Err(PaymentError::AlreadyPaid);
         }
+        self.gateway_calls.fetch_add(1, Ordering::Relaxed);
         tokio::time::sleep(gateway_takes).await;
         self.paid.lock().unwrap().insert(order);
         Ok(())
@@ -38,8 +45,8 @@ impl Payments {
 #[tokio::main]
 async fn main() -> Result<(), LockError> {
     lock_examples::manager().await?.install()?;
-    let payments = Payments::default();
-    let click = || payments.pay(7, Duration::from_millis(50));
+    let payments = Arc::<Payments>::default();
+    let click = || payments.clone().pay(7, Duration::from_millis(50));
     for result in <[_; 2]>::from(tokio::join!(click(), click())) {
         match result {
             Ok(()) => println!("Charged."),
@@ -63,8 +70,9 @@ mod tests {
     async fn a_double_click_charges_once() {
         let locks = MemoryBackend::virtual_time();
         let _installed = locks.install();
-        let payments = Payments::default();
-        let results = tokio::join!(payments.pay(7, MINUTE), payments.pay(7, MINUTE));
+        let payments = Arc::<Payments>::default();
+        let results =
+            tokio::join!(payments.clone().pay(7, MINUTE), payments.clone().pay(7, MINUTE));
         assert!(matches!(results, (Ok(()), Err(PaymentError::AlreadyPaid))));
         assert_eq!(locks.locked_keys(), ["order:7", "order:7"]);
     }
@@ -74,21 +82,29 @@ mod tests {
         let locks = MemoryBackend::virtual_time();
         let _installed = locks.install();
         let _rival = locks.hold("order:7").await;
-        let result = Payments::default().pay(7, MINUTE).await;
+        let result = Arc::<Payments>::default().pay(7, MINUTE).await;
         assert!(matches!(result, Err(PaymentError::Lock(LockError::Busy { .. }))));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_lost_lock_stops_the_payment() {
+    async fn a_client_that_disconnects_and_retries_is_charged_once() {
+        let _installed = MemoryBackend::virtual_time().install();
+        let payments = Arc::<Payments>::default();
+        assert!(tokio::time::timeout(MINUTE / 2, payments.clone().pay(7, MINUTE)).await.is_err());
+        assert!(matches!(payments.clone().pay(7, MINUTE).await, Err(PaymentError::AlreadyPaid)));
+        assert_eq!(payments.gateway_calls.load(Ordering::Relaxed), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_charge_whose_lock_is_lost_is_still_recorded() {
         let locks = MemoryBackend::virtual_time();
         let _installed = locks.install();
-        let payments = Payments::default();
-        let (result, ()) = tokio::join!(payments.pay(7, MINUTE), async {
+        let payments = Arc::<Payments>::default();
+        let (result, ()) = tokio::join!(payments.clone().pay(7, MINUTE), async {
             tokio::time::sleep(MINUTE / 2).await;
             locks.lose("order:7");
         });
-        assert!(matches!(result, Err(PaymentError::Lock(LockError::Lost { .. }))));
-        assert!(payments.paid.lock().unwrap().is_empty());
+        assert!(result.is_ok() && payments.paid.lock().unwrap().contains(&7));
     }
 
     #[tokio::test(start_paused = true)]
@@ -96,7 +112,7 @@ mod tests {
         let locks = MemoryBackend::virtual_time();
         let _installed = locks.install();
         locks.fail();
-        let spawned = tokio::spawn(async { Payments::default().pay(7, MINUTE).await });
+        let spawned = tokio::spawn(async { Arc::<Payments>::default().pay(7, MINUTE).await });
         assert!(matches!(
             spawned.await.unwrap(),
             Err(PaymentError::Lock(LockError::Backend { .. }))

@@ -6,6 +6,7 @@ mod compile;
 mod distance;
 mod driver;
 mod held;
+mod jobs;
 mod layer;
 mod lockctl;
 mod ours;

@@ -17,7 +17,7 @@ use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
 use crate::{compile, held, layer, lockctl, postgres, queue};
 
-pub(crate) const NAMES: [&str; 27] = [
+pub(crate) const NAMES: [&str; 28] = [
     "256",
     "4096-at-1ms",
     "16",
@@ -36,6 +36,7 @@ pub(crate) const NAMES: [&str; 27] = [
     "cluster",
     "kinds",
     "hot-kinds",
+    "jobs",
     "many-keys",
     "memory",
     "queue",
@@ -125,6 +126,7 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .enter("2 keys", loaded, async || ours::TwoKeys(on_redis(url).await))
                 .run(plan);
         }
+        "jobs" => crate::jobs::run(url, plan),
         "hot-kinds" => {
             let hot = Shape { one_key: true, ..loaded };
             Race::new("256 callers, one key", stats())

@@ -21,7 +21,9 @@ mod sync;
 
 #[doc(hidden)]
 pub use api::macro_support as __private;
-pub use api::{Campaign, LockGuard, LockManager, LockManagerBuilder, LockRequest, RuntimeInstall};
+pub use api::{
+    Campaign, LockGuard, LockManager, LockManagerBuilder, LockRequest, RuntimeInstall, Ticket,
+};
 pub use backend::{
     BackendError, Caller, Credentials, HolderInfo, HolderState, LocalBackend, LockBackend,
     LockInfo, Mode, StoreInfo, WaiterInfo,

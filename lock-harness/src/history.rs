@@ -38,11 +38,13 @@ pub(crate) struct Terms {
     pub(crate) renew: bool,
     pub(crate) min_hold: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
+    /// Under `once_per`, the number of its period, if it was asked for and entered within one.
+    pub(crate) period: Option<u64>,
 }
 
 impl Terms {
     pub(crate) fn renewed(ttl: Duration) -> Self {
-        Self { ttl, renew: true, min_hold: None, max_hold: None }
+        Self { ttl, renew: true, min_hold: None, max_hold: None, period: None }
     }
 }
 

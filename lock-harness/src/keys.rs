@@ -32,6 +32,9 @@ pub(crate) fn job(tag: &str) -> String {
     format!("job:{tag}")
 }
 
+/// Taken under `once_per`.
+pub(crate) const PERIODIC: &str = "periodic";
+
 /// Stood for by campaigns.
 pub(crate) const LEADER: &str = "leader";
 

@@ -11,7 +11,7 @@ use proc_macro2::TokenStream;
 use crate::parse::{Function, Options};
 use crate::validate::Plan;
 
-/// Runs an async function under a distributed lock.
+/// Runs a function, async or plain, under a distributed lock.
 ///
 /// It goes on free functions, methods, default trait methods, `#[async_trait]` methods and web
 /// handlers. Callers see the same signature. Lock failures leave through the function's own
@@ -31,6 +31,8 @@ use crate::validate::Plan;
 /// |---|---|---|
 /// | `key = "user:{id}"` | A template over arguments, their fields and constants. Any other expression is borrowed as the key. | `key` or `keys` is required |
 /// | `keys = ["a:{x}", "a:{y}"]` | Several keys at once: an array of templates, or a collection. | |
+/// | `any = ["signer:1", "signer:2"]` | Exactly one of these keys: the first to be free. | |
+/// | `skip_locked` | Of `keys`, only those that are free now. | |
 /// | `ttl = 30` | Lease length: how soon a crashed holder's lock frees. | 30 s |
 /// | `wait = 5`, `0`, `"forever"` | How long to wait for a held lock. | 30 s |
 /// | `shared` | A read lock, which excludes only exclusive holders. | exclusive |
@@ -38,11 +40,15 @@ use crate::validate::Plan;
 /// | `renew = false` | A fixed lease. | renewed |
 /// | `min_hold = "1m"` | The key stays taken this long from the grant. Makes `wait` default to 0. | |
 /// | `max_hold = "10m"` | The lock counts as lost after this long. | |
+/// | `once_per = "1h"` | One run in each period of the calendar. Makes `wait` default to 0. | |
+/// | `on_drop = cancel`, `finish` | Whether a started body is dropped with its caller or goes on. | `cancel` |
 /// | `on_lost = cancel`, `finish` | Whether a loss drops the body or lets it end. | `cancel` |
 /// | `on_busy = expression` | Returned in place of `Busy`. | |
 /// | `on_error = closure or path` | Turns a `LockError` into the return value. | `From` |
 /// | `when = expression` | Lock only if true. | always |
 /// | `lease = name` | Binds a `Lease` in the body (an `Option` with `when`). | |
+/// | `name = "orders"` | Stands for the key in errors, spans and metrics. | the key as written |
+/// | `label = expression` | Shown to whoever inspects the lock. A string literal is a template. | |
 /// | `manager = expression` | The `LockManager` to use. | `LockManager::current()` |
 /// | `crate = path` | For a renamed or re-exported `lock-core`. | `::lock_core` |
 ///
@@ -51,7 +57,7 @@ use crate::validate::Plan;
 /// # Cancel safety
 ///
 /// Dropping the function's future drops the body and the arguments, and then frees the lock or the
-/// place in its queue.
+/// place in its queue. With `on_drop = finish`, a body that has started goes on as a task.
 #[proc_macro_attribute]
 pub fn distributed_lock(
     options: proc_macro::TokenStream,

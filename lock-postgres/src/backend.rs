@@ -152,8 +152,10 @@ impl LockBackend for PostgresBackend {
             {
                 return Ok(Acquisition::Granted { fence });
             }
-            let mut may_be_free =
-                claim.mode() != Mode::Observer && claim.is_new() && !client.contended.has(key);
+            let mut may_be_free = claim.mode() != Mode::Observer
+                && claim.predecessor().is_none()
+                && claim.is_new()
+                && !client.contended.has(key);
             loop {
                 let insert = || {
                     client.acquires.call_as(Priority::of(claim), fast_path::Acquire(claim.clone()))
@@ -208,6 +210,7 @@ impl LockBackend for PostgresBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::FULL;
         (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
+        capabilities.tickets = true;
         capabilities
     }
 

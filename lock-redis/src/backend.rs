@@ -147,7 +147,6 @@ impl LockBackend for RedisBackend {
             Answer::Queued { ticket, notified } => Ok(Acquisition::Queued { ticket, notified }),
             Answer::Busy => Ok(Acquisition::Busy),
             Answer::Vacant => Ok(Acquisition::Vacant),
-            Answer::PermitsDiffer { in_use } => Ok(Acquisition::PermitsDiffer { in_use }),
             _ => Err(unexpected()),
         }
     }
@@ -173,6 +172,7 @@ impl LockBackend for RedisBackend {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::FULL;
         (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
+        capabilities.tickets = true;
         capabilities
     }
 

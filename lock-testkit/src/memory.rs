@@ -63,7 +63,11 @@ impl MemoryBackend {
     /// # Panics
     /// Outside a tokio runtime, or if the runtime has a manager already.
     pub fn install(&self) -> RuntimeInstall {
-        self.manager().install_for_runtime().unwrap_or_else(|error| panic!("{error}"))
+        let installed = match tokio::runtime::Handle::try_current() {
+            Ok(_) => self.manager().install_for_runtime(),
+            Err(_) => self.manager().install_for_thread(),
+        };
+        installed.unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Takes `key` exclusively as a rival, once it is free.

@@ -111,6 +111,21 @@ async fn they_exclude_each_other_and_take_turns(a: &Build, b: &Build) {
     assert!(b.output("inspect turns").await.contains("is free"));
 }
 
+/// Only today's build enters beside another number of permits, and both then count every holder.
+async fn permits_that_differ_still_bind_both(old: &Build, new: &Build) {
+    let mut first = old.hold("pool --permits 2");
+    token(&mut first).await;
+    let mut second = new.hold("pool --permits 3");
+    token(&mut second).await;
+    for build in [old, new] {
+        assert!(build.is_refused("pool").await && build.is_refused("pool --shared").await);
+        let third = finish(&mut build.command("run pool --permits 2 --wait 0 -- true")).await;
+        assert!(matches!(third.status, 64 | 75), "{third:?}");
+    }
+    let_go(first).await;
+    let_go(second).await;
+}
+
 async fn a_minimum_hold_binds_the_other(a: &Build, b: &Build) {
     a.output("run kept --min-hold 10m -- true").await;
     assert!(b.is_refused("kept").await);
@@ -164,6 +179,7 @@ async fn on_a_redis_that_the_released_build_used_first() {
     let server = RedisServer::start().await.unwrap();
     let [old, new] = Build::both(&server.url()).await;
     work_together(&old, &new).await;
+    permits_that_differ_still_bind_both(&old, &new).await;
 }
 
 #[tokio::test]
@@ -181,6 +197,7 @@ async fn on_a_table_that_the_released_build_created() {
     let server = lock_testkit::PostgresServer::start().await.unwrap();
     let [old, new] = Build::both(&server.url()).await;
     work_together(&old, &new).await;
+    permits_that_differ_still_bind_both(&old, &new).await;
 }
 
 #[cfg(feature = "postgres")]

@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::thread::{self, ThreadId};
+
 use tokio::runtime::{Handle, Id};
 
 use super::manager::LockManager;
@@ -13,27 +15,33 @@ tokio::task_local! {
     static SCOPED: LockManager;
 }
 
-static BY_RUNTIME: Mutex<Vec<(Id, LockManager)>> = Mutex::new(Vec::new());
+/// Where a manager is installed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Runtime(Id),
+    Thread(ThreadId),
+}
+
+static BY_RUNTIME: Mutex<Vec<(Place, LockManager)>> = Mutex::new(Vec::new());
 
 /// Spares programs that never install for a runtime from taking the mutex on each call.
 static BY_RUNTIME_USED: AtomicBool = AtomicBool::new(false);
 
 static PROCESS: OnceLock<LockManager> = OnceLock::new();
 
-/// Keeps a manager installed for one tokio runtime until dropped.
+/// Keeps a manager installed for one tokio runtime, or one thread, until dropped.
 #[derive(Debug)]
 #[must_use = "the manager is uninstalled when this is dropped; keep it with `let _installed = ...`"]
-pub struct RuntimeInstall(Id);
+pub struct RuntimeInstall(Place);
 
 impl LockManager {
     /// The manager that an annotated call would use here: the enclosing [`scope`](Self::scope)'s,
-    /// else this runtime's, else the process's.
+    /// else this runtime's or thread's, else the process's.
     ///
     /// # Errors
     /// [`LockError::NoManager`] if there is none.
     pub fn current() -> Result<Self, LockError> {
-        let scoped = SCOPED.try_with(Self::clone).ok();
-        scoped
+        scoped()
             .or_else(of_this_runtime)
             .or_else(|| PROCESS.get().cloned())
             .ok_or(LockError::NoManager)
@@ -57,14 +65,33 @@ impl LockManager {
         let outside = |_| {
             LockError::invalid("", "`install_for_runtime` must be called inside a tokio runtime")
         };
-        let runtime = Handle::try_current().map_err(outside)?.id();
+        self.install_at(Place::Runtime(Handle::try_current().map_err(outside)?.id()), "runtime")
+    }
+
+    /// Makes this the manager for the current thread, as in a `#[test]` of synchronous code.
+    ///
+    /// # Errors
+    /// [`LockError::Invalid`] if this thread has a manager already.
+    pub fn install_for_thread(&self) -> Result<RuntimeInstall, LockError> {
+        self.install_at(Place::Thread(thread::current().id()), "thread")
+    }
+
+    fn install_at(&self, place: Place, name: &str) -> Result<RuntimeInstall, LockError> {
         let mut installed = BY_RUNTIME.lock();
-        if installed.iter().any(|(id, _)| *id == runtime) {
-            return Err(LockError::invalid("", "this runtime has a manager installed already"));
+        if installed.iter().any(|(taken, _)| *taken == place) {
+            return Err(LockError::invalid(
+                "",
+                format!("this {name} has a manager installed already"),
+            ));
         }
-        installed.push((runtime, self.clone()));
+        installed.push((place, self.clone()));
         BY_RUNTIME_USED.store(true, Ordering::Release);
-        Ok(RuntimeInstall(runtime))
+        Ok(RuntimeInstall(place))
+    }
+
+    /// Makes this the manager for the annotated calls inside `closure`, on this thread.
+    pub fn scope_blocking<T>(&self, closure: impl FnOnce() -> T) -> T {
+        SCOPED.sync_scope(self.clone(), closure)
     }
 
     /// Makes this the manager for the annotated calls inside `future`, but not for tasks that it spawns.
@@ -76,12 +103,20 @@ impl LockManager {
     }
 }
 
+pub(super) fn scoped() -> Option<LockManager> {
+    SCOPED.try_with(LockManager::clone).ok()
+}
+
 fn of_this_runtime() -> Option<LockManager> {
     if !BY_RUNTIME_USED.load(Ordering::Acquire) {
         return None;
     }
-    let runtime = Handle::try_current().ok()?.id();
-    BY_RUNTIME.lock().iter().find(|(id, _)| *id == runtime).map(|(_, manager)| manager.clone())
+    let installed = BY_RUNTIME.lock();
+    let at =
+        |place| installed.iter().find(|(it, _)| *it == place).map(|(_, manager)| manager.clone());
+    let of_runtime =
+        Handle::try_current().ok().and_then(|runtime| at(Place::Runtime(runtime.id())));
+    of_runtime.or_else(|| at(Place::Thread(thread::current().id())))
 }
 
 impl Drop for RuntimeInstall {

@@ -18,9 +18,9 @@ use crate::meters::Ending;
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct LockGuard<K = OneKey> {
     /// `None` for a call with no keys.
-    ownership: Option<Ownership>,
+    pub(super) ownership: Option<Ownership>,
     fence: u64,
-    span: CallSpan,
+    pub(super) span: CallSpan,
     keys: PhantomData<K>,
 }
 
@@ -28,6 +28,11 @@ impl LockGuard<OneKey> {
     /// The fencing token. See [`Lease::fence`].
     pub fn fence(&self) -> u64 {
         self.fence
+    }
+
+    /// The key. See [`Lease::key`].
+    pub fn key(&self) -> &str {
+        self.ownership.as_ref().map_or("", |ownership| &ownership.hold.claimant.key)
     }
 }
 
@@ -48,6 +53,19 @@ impl<K> LockGuard<K> {
     /// The fencing token for `key`, or `None` if the guard does not cover it.
     pub fn fence_of(&self, key: &str) -> Option<u64> {
         self.lease().fence_of(key)
+    }
+
+    /// The keys that it holds. See [`Lease::keys`].
+    pub fn keys(&self) -> Vec<String> {
+        self.lease().keys()
+    }
+
+    /// Waits until the manager is shutting down, and so waiting for this guard.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn stop_requested(&self) {
+        self.lease().stop_requested().await;
     }
 
     /// Whether the lock is still held. See [`Lease::is_held`].

@@ -6,6 +6,7 @@ pub use std::string::String;
 use std::time::Duration;
 
 use super::manager::LockManager;
+pub use super::outlive::outlive;
 use super::request::LockRequest;
 pub use crate::call::Section;
 use crate::error::LockError;
@@ -31,6 +32,30 @@ pub fn lock_all(
 ) -> LockRequest<ManyKeys> {
     manager.into_lock_all(keys).name(name).function(function)
 }
+
+/// [`LockManager::lock_any`].
+pub fn lock_any(
+    manager: LockManager,
+    keys: impl IntoIterator<Item = String>,
+    name: &'static str,
+    function: &'static str,
+) -> LockRequest {
+    manager.lock_any(keys).name(name).function(function)
+}
+
+/// Like [`enter`], for a plain `fn`.
+///
+/// # Errors
+/// As for [`LockRequest::run_blocking`].
+pub fn enter_blocking<K>(request: LockRequest<K>) -> Result<Section<K>, LockError> {
+    request.call.enter_blocking()
+}
+
+/// Named by a function whose return type shows work that has yet to be done.
+#[deprecated = "the lock is released when this function returns, so the future, stream or task that \
+                it returns runs unlocked. Finish that work in the body, or lend it the lock with \
+                `lease.scope(…)`. If this is meant, add `#[allow(deprecated)]`"]
+pub const RETURNS_UNLOCKED_WORK: () = ();
 
 /// Takes the request's keys for a body that the attribute's own code makes.
 ///

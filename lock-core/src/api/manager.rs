@@ -9,7 +9,7 @@ use super::campaign::Campaign;
 use super::request::LockRequest;
 use crate::backend::LockBackend;
 use crate::backend::limits::MAX_KEYS;
-use crate::call::{Keys, ManagerState, Settings, reentry};
+use crate::call::{Keys, ManagerState, Pick, Settings, reentry};
 use crate::lease::ManyKeys;
 use crate::time::rules;
 
@@ -62,6 +62,14 @@ impl LockManager {
         self.clone().into_lock_all(keys)
     }
 
+    /// A request for exactly one of up to 1,000 keys: any that is free, or else the first to come
+    /// free. [`Lease::key`](crate::Lease::key) says which. It waits in every key's queue.
+    pub fn lock_any(&self, keys: impl IntoIterator<Item = impl Into<String>>) -> LockRequest {
+        let mut request = LockRequest::new(Arc::clone(&self.state), distinct(keys));
+        request.call.pick = Pick::Any;
+        request
+    }
+
     pub(super) fn into_lock(self, key: impl Into<String>) -> LockRequest {
         LockRequest::new(self.state, Keys::from_buf([key.into()]))
     }
@@ -70,14 +78,7 @@ impl LockManager {
         self,
         keys: impl IntoIterator<Item = impl Into<String>>,
     ) -> LockRequest<ManyKeys> {
-        let mut distinct = BTreeSet::new();
-        for key in keys {
-            distinct.insert(key.into());
-            if distinct.len() > MAX_KEYS {
-                break;
-            }
-        }
-        LockRequest::new(self.state, distinct.into_iter().collect())
+        LockRequest::new(self.state, distinct(keys))
     }
 
     /// Stands for election on `key`. For other options, use [`LockRequest::campaign`].
@@ -101,6 +102,18 @@ impl LockManager {
         calls.close();
         calls.drained_to(reentry::enclosing_holds(&self.state).unwrap_or(0)).await;
     }
+}
+
+/// Stops one past the limit, which the call then reports.
+fn distinct(keys: impl IntoIterator<Item = impl Into<String>>) -> Keys {
+    let mut distinct = BTreeSet::new();
+    for key in keys {
+        distinct.insert(key.into());
+        if distinct.len() > MAX_KEYS {
+            break;
+        }
+    }
+    distinct.into_iter().collect()
 }
 
 impl LockManagerBuilder {
@@ -145,7 +158,7 @@ impl LockManagerBuilder {
 
     /// Makes the manager. Its watchdog thread starts with the first lock.
     pub fn build(self) -> LockManager {
-        LockManager { state: Arc::new(ManagerState::new(self.backend, self.settings)) }
+        LockManager { state: ManagerState::new(self.backend, self.settings) }
     }
 }
 

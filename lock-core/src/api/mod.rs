@@ -7,12 +7,17 @@ mod campaign;
 mod current;
 mod guard;
 mod health;
+mod lead;
+mod lending;
 mod manager;
+mod outlive;
 mod request;
 mod response;
+mod ticket;
 
 pub use campaign::Campaign;
 pub use current::RuntimeInstall;
 pub use guard::LockGuard;
 pub use manager::{LockManager, LockManagerBuilder};
 pub use request::LockRequest;
+pub use ticket::Ticket;

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::guard::LockGuard;
+use super::outlive::outlive;
 use crate::backend::Mode;
-use crate::call::{Call, Keys, ManagerState, OnLost, Outcome, block_on};
+use crate::call::{Call, Keys, ManagerState, OnLost, Outcome, Pick, block_on};
 use crate::error::LockError;
-use crate::lease::{Lease, OneKey};
+use crate::lease::{Lease, ManyKeys, OneKey};
 
 /// A lock about to be taken. Set options, then call [`run`](Self::run) or [`acquire`](Self::acquire).
 ///
@@ -45,7 +46,8 @@ impl<K> LockRequest<K> {
         self
     }
 
-    /// Lets up to `permits` callers hold the key, from 1 to 100,000. All must give the same number.
+    /// Enters while fewer than `permits` callers hold the key, from 1 to 100,000. Others may give
+    /// other numbers.
     pub fn permits(mut self, permits: u32) -> Self {
         self.call.options.mode = Mode::Permits(permits);
         self
@@ -64,6 +66,14 @@ impl<K> LockRequest<K> {
         self
     }
 
+    /// Lets one call through in each period of the calendar, from 50 ms to 30 days, and gives the
+    /// others [`LockError::Busy`]. Periods count from the start of 1970 in UTC, on the caller's
+    /// clock. It makes `wait` default to zero.
+    pub fn once_per(mut self, period: Duration) -> Self {
+        self.call.once_per = Some(period.into());
+        self
+    }
+
     /// Counts the lock as lost once it has been held this long.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.call.options.max_hold = max_hold.into();
@@ -72,7 +82,7 @@ impl<K> LockRequest<K> {
 
     /// What [`run`](Self::run) does with its body when the lock is lost.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.call.on_lost = on_lost;
+        self.call.on_lost = Some(on_lost);
         self
     }
 
@@ -111,6 +121,54 @@ impl<K> LockRequest<K> {
         let section = self.call.enter().await?;
         let lease = section.lease();
         section.run(body(lease)).await
+    }
+
+    /// Like [`run`](Self::run), for a body that can fail too. Its error and the lock's are one type.
+    ///
+    /// # Errors
+    /// The body's, or as for [`run`](Self::run).
+    ///
+    /// # Cancel safety
+    /// As for [`run`](Self::run).
+    pub async fn run_fallible<T, E: From<LockError>, Body: Future<Output = Result<T, E>>>(
+        self,
+        body: impl FnOnce(Lease<K>) -> Body,
+    ) -> Result<T, E> {
+        self.run(body).await?
+    }
+
+    /// Like [`run`](Self::run), but a body that has started outlives its caller.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    ///
+    /// # Cancel safety
+    /// Dropping the future during the wait frees the place in the queue. After that, the body goes
+    /// on as a task under its lock, and [`shutdown`](crate::LockManager::shutdown) waits for it.
+    pub async fn spawn<Body>(
+        self,
+        body: impl FnOnce(Lease<K>) -> Body,
+    ) -> Result<Body::Output, LockError>
+    where
+        Body: Future<Output: Send + 'static> + Send + 'static,
+        K: 'static,
+    {
+        let section = self.call.enter().await?;
+        let lease = section.lease();
+        outlive(section.run(body(lease))).await
+    }
+
+    /// [`run`](Self::run) for synchronous code. It blocks the thread, and needs no runtime.
+    ///
+    /// Such a body cannot be stopped, so the lock is checked before it and after it. A long one
+    /// should look at [`Lease::is_held`] between its steps.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run), and [`LockError::Invalid`] if [`OnLost::Cancel`] was asked for.
+    pub fn run_blocking<T>(self, body: impl FnOnce(Lease<K>) -> T) -> Result<T, LockError> {
+        let section = self.call.enter_blocking()?;
+        let lease = section.lease();
+        section.run_blocking(|| body(lease))
     }
 
     /// Like [`run`](Self::run), but keeps the value of a body that finished without its lock.
@@ -168,6 +226,15 @@ impl<K> LockRequest<K> {
     /// Dropping the future frees the place in the queue.
     pub async fn wait_free(mut self) -> Result<(), LockError> {
         self.call.observe().await
+    }
+}
+
+impl LockRequest<ManyKeys> {
+    /// Takes the keys that are free now, which may be none, and passes over the others.
+    /// [`Lease::keys`] says which.
+    pub fn skip_locked(mut self) -> Self {
+        self.call.pick = Pick::Free;
+        self
     }
 }
 

@@ -37,10 +37,33 @@ pub(crate) struct Claimant {
     owner: OnceLock<OwnerToken>,
     pub(crate) mode: Mode,
     pub(crate) function: &'static str,
-    /// Stands for `function` in a call that is [`gathering`](super::gathering) several keys.
-    pub(crate) note: Option<Arc<String>>,
+    pub(crate) purpose: Option<Arc<Purpose>>,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) dispatch: Dispatch,
+}
+
+/// What sets a few claims apart from the usual one.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It is one of several keys, and this [note](super::gathering) stands for its function.
+    Gathering(String),
+    Adoption(Predecessor),
+}
+
+/// The holder whose lease an adoption takes over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Predecessor {
+    /// Its owner.
+    pub owner: OwnerToken,
+    /// Its fencing token.
+    pub fence: u64,
+}
+
+/// Leaves out the owner, with which anyone could adopt the lease.
+impl fmt::Debug for Predecessor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Predecessor").field("fence", &self.fence).finish_non_exhaustive()
+    }
 }
 
 impl Claimant {
@@ -54,11 +77,16 @@ impl Claimant {
             key.shrink_to_fit();
         }
         let (owner, dispatch) = (OnceLock::new(), Dispatch::default());
-        Self { key, owner, mode, function, note: None, label, dispatch }
+        Self { key, owner, mode, function, purpose: None, label, dispatch }
     }
 
-    pub(crate) fn with_note(self, note: Option<Arc<String>>) -> Self {
-        Self { note, ..self }
+    #[inline]
+    pub(crate) fn owner(&self) -> OwnerToken {
+        *self.owner.get_or_init(OwnerToken::random)
+    }
+
+    pub(crate) fn with_purpose(self, purpose: Option<Arc<Purpose>>) -> Self {
+        Self { purpose, ..self }
     }
 }
 
@@ -145,7 +173,7 @@ impl Claim {
     /// What the store knows this acquisition by.
     #[inline]
     pub fn owner(&self) -> OwnerToken {
-        *self.claimant.owner.get_or_init(OwnerToken::random)
+        self.claimant.owner()
     }
 
     /// Draws the [`owner`](Self::owner) of each new claim in a batch with one system call, where
@@ -166,8 +194,8 @@ impl Claim {
         let terms = |it: &Self| (it.ttl, it.min_hold, it.place, it.alive_for, it.ticket);
         let (ours, theirs) = (&*self.claimant, &*other.claimant);
         terms(self) == terms(other)
-            && (ours.mode, ours.function, &ours.note, &ours.label)
-                == (theirs.mode, theirs.function, &theirs.note, &theirs.label)
+            && (ours.mode, ours.function, &ours.purpose, &ours.label)
+                == (theirs.mode, theirs.function, &theirs.purpose, &theirs.label)
     }
 
     /// How the key is wanted.
@@ -254,11 +282,33 @@ impl Claim {
         Caller {
             host: Cow::Borrowed(process::host()),
             process: process::id(),
-            function: match &self.claimant.note {
-                Some(note) => Cow::Owned(note.to_string()),
-                None => Cow::Borrowed(self.claimant.function),
+            function: match self.claimant.purpose.as_deref() {
+                Some(Purpose::Gathering(note)) => Cow::Owned(note.clone()),
+                _ => Cow::Borrowed(self.claimant.function),
             },
             label: self.claimant.label.clone(),
+        }
+    }
+}
+
+impl Claim {
+    /// A claim by a new owner, which adopts the lease of `predecessor`.
+    #[must_use]
+    pub fn adopting(&self, predecessor: Predecessor) -> Self {
+        let Claimant { key, mode, function, label, .. } = &*self.claimant;
+        let heir = Claimant::new(key.clone(), *mode, function, label.clone());
+        let heir = heir.with_purpose(Some(Arc::new(Purpose::Adoption(predecessor))));
+        Self { claimant: Arc::new(heir), attempt: Attempt::default(), ..self.clone() }
+    }
+
+    /// If there is one, the acquire is granted only in its place, and only while it is an active
+    /// holder in this claim's mode. Otherwise it is `Busy`, even on a free key. Only a backend with
+    /// [`Capabilities::tickets`](super::Capabilities::tickets) is given one.
+    #[inline]
+    pub fn predecessor(&self) -> Option<Predecessor> {
+        match self.claimant.purpose.as_deref()? {
+            Purpose::Adoption(predecessor) => Some(*predecessor),
+            Purpose::Gathering(_) => None,
         }
     }
 }

@@ -136,6 +136,8 @@ pub struct Capabilities {
     pub queue: bool,
     /// [`LockBackend::inspect`], [`LockBackend::keys`] and [`LockBackend::revoke`].
     pub inspection: bool,
+    /// [`Claim::predecessor`]. It is no part of [`FULL`](Self::FULL).
+    pub tickets: bool,
     /// The backend wants [`LockBackend::patrol`] called.
     pub patrol: bool,
     /// The backend wants [`LockBackend::prepare_renewals`] called.
@@ -152,6 +154,7 @@ impl Capabilities {
         min_hold: false,
         queue: false,
         inspection: false,
+        tickets: false,
         patrol: false,
         prepare_renewals: false,
         virtual_time: false,

@@ -148,7 +148,11 @@ impl LockBackend for LocalBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { virtual_time: self.0.clock == Clock::Virtual, ..Capabilities::FULL }
+        Capabilities {
+            virtual_time: self.0.clock == Clock::Virtual,
+            tickets: true,
+            ..Capabilities::FULL
+        }
     }
 
     fn notices(&self) -> Option<Notices> {

@@ -29,8 +29,8 @@ mod support;
 
 pub use answer::{Acquisition, Release, Renewal};
 pub use async_trait::async_trait;
-pub(crate) use claim::Claimant;
-pub use claim::{Caller, Claim};
+pub use claim::{Caller, Claim, Predecessor};
+pub(crate) use claim::{Claimant, Purpose};
 pub(crate) use contract::NO_INSPECTION;
 pub use contract::{Capabilities, LockBackend};
 pub use error::BackendError;

@@ -12,7 +12,7 @@ use super::acquire_key::AcquireKey;
 use super::manager_state::ManagerState;
 use super::next_step::{WaitLimits, Win};
 use super::ownership::Ownership;
-use crate::backend::{BackendError, Claimant, gathering};
+use crate::backend::{BackendError, Claimant, Purpose, gathering};
 use crate::error::LockError;
 use crate::lease::Hold;
 use crate::lease::LeaseOptions;
@@ -22,6 +22,7 @@ use crate::time::Tick;
 use crate::time::rules;
 
 /// One call's effort to take its keys.
+#[derive(Clone, Copy)]
 pub(crate) struct Acquire<'a> {
     pub(crate) manager: &'a Arc<ManagerState>,
     pub(crate) options: &'a LeaseOptions,
@@ -48,6 +49,13 @@ impl<'a> Acquire<'a> {
             [key] => self.take_one(std::mem::take(key), entered).await,
             keys => Box::pin(self.take_many(keys)).await,
         };
+        self.metered(acquired)
+    }
+
+    pub(super) fn metered(
+        &self,
+        acquired: Result<Acquired, LockError>,
+    ) -> Result<Acquired, LockError> {
         match &acquired {
             Ok(acquired) => Meters::of(self.options.name).granted(acquired.at - self.began),
             Err(error) if error.is_busy() => Meters::of(self.options.name).busy(),
@@ -67,7 +75,7 @@ impl<'a> Acquire<'a> {
     }
 
     /// Counts the call for shutdown, unless that has begun.
-    fn admit(&self, key: &str) -> Result<Entered, LockError> {
+    pub(super) fn admit(&self, key: &str) -> Result<Entered, LockError> {
         self.manager.watchdog.admit(self.began).map_err(|error| LockError::backend(key, error))?;
         let entered = self.manager.calls.enter();
         if self.manager.calls.is_closed() && !self.nested {
@@ -125,7 +133,9 @@ impl<'a> Acquire<'a> {
         let waits = self.deadline > self.began;
         let (mut window, mut deadline) = (if waits { keys.len() } else { 1 }, self.deadline);
         let (total, mut fence) = (keys.len(), 0);
-        let note = waits.then(|| Arc::new(gathering::note(self.function, &keys[total - 1])));
+        let note = waits.then(|| {
+            Arc::new(Purpose::Gathering(gathering::note(self.function, &keys[total - 1])))
+        });
         while !keys.is_empty() {
             let tried = &keys[..window.min(keys.len())];
             let until = if tried.len() == 1 { deadline } else { Tick::LONG_AGO };
@@ -168,7 +178,11 @@ impl<'a> Acquire<'a> {
 
     /// Has the keys won so far renewed only while `work` is polled, so that a call which nobody
     /// polls does not keep them for ever.
-    async fn attend<T>(&self, kept: &Option<Ownership>, work: impl Future<Output = T>) -> T {
+    pub(super) async fn attend<T>(
+        &self,
+        kept: &Option<Ownership>,
+        work: impl Future<Output = T>,
+    ) -> T {
         let backend = &*self.manager.backend;
         let mut work = pin!(work);
         poll_fn(|context| {
@@ -182,10 +196,21 @@ impl<'a> Acquire<'a> {
         .await
     }
 
-    fn one_key(&self, key: String, deadline: Tick, note: Option<Arc<String>>) -> AcquireKey<'a> {
+    pub(super) fn one_key(
+        &self,
+        key: String,
+        deadline: Tick,
+        purpose: Option<Arc<Purpose>>,
+    ) -> AcquireKey<'a> {
         let claimant = Claimant::new(key, self.options.mode, self.function, self.label.clone());
         let limits = WaitLimits { deadline, wait_ends: self.deadline };
-        AcquireKey::new(self.manager, self.options, limits, self.nested, claimant.with_note(note))
+        AcquireKey::new(
+            self.manager,
+            self.options,
+            limits,
+            self.nested,
+            claimant.with_purpose(purpose),
+        )
     }
 
     fn keep_first(&self, attempt: AcquireKey<'_>, win: &Win, entered: Entered) -> Ownership {
@@ -196,7 +221,12 @@ impl<'a> Acquire<'a> {
         Ownership::new(Arc::clone(self.manager), hold)
     }
 
-    fn keep(&self, kept: Option<Ownership>, attempt: AcquireKey<'_>, win: &Win) -> Ownership {
+    pub(super) fn keep(
+        &self,
+        kept: Option<Ownership>,
+        attempt: AcquireKey<'_>,
+        win: &Win,
+    ) -> Ownership {
         let Some(ownership) = kept else {
             return self.keep_first(attempt, win, self.manager.calls.enter());
         };
@@ -205,7 +235,12 @@ impl<'a> Acquire<'a> {
         ownership
     }
 
-    fn start(&self, ownership: &Ownership, now: Tick, as_of: Tick) -> Result<(), LockError> {
+    pub(super) fn start(
+        &self,
+        ownership: &Ownership,
+        now: Tick,
+        as_of: Tick,
+    ) -> Result<(), LockError> {
         ownership.hold.start(now).map_err(|loss| lapsed(&loss.claimant.key))?;
         self.manager.watchdog.watch(&ownership.hold, as_of);
         Ok(())

@@ -95,13 +95,24 @@ impl<'a> AcquireKey<'a> {
     /// Gives back what the owner has in the store. What cannot be done in time is left to `Drop`.
     pub(super) async fn withdraw(&mut self, patience: Duration) {
         let ManagerState { backend, watchdog, .. } = self.manager;
-        if let Some(mut pending) = self.pending_release() {
+        if self.asking {
+            self.give_up(true);
+        }
+        if let Some(mut pending) = self.pending_release(None) {
             pending.release(backend, backend.now(), patience).await;
             (self.in_store, self.unanswered) = (false, false);
             if pending.needs_clearing() {
                 watchdog.clear_away(pending);
             }
         }
+    }
+
+    /// Leaves a key that was won taken for its `min_hold`, counted from `started`.
+    pub(super) fn linger(mut self, started: Tick) {
+        self.pending_release(Some(started))
+            .into_iter()
+            .for_each(|it| self.manager.watchdog.clear_away(it));
+        (self.in_store, self.unanswered) = (false, false);
     }
 
     async fn ask(&mut self, sent: Tick, patience: Duration) -> Reply {
@@ -189,11 +200,11 @@ impl<'a> AcquireKey<'a> {
     /// Clears away any grant that the owner may have had, and goes on as a new owner, so that the
     /// late release cannot end a later grant.
     fn change_owner(&mut self, mailbox: &mut Mailbox<'a>) {
-        let Some(pending) = self.pending_release() else { return };
+        let Some(pending) = self.pending_release(None) else { return };
         self.manager.watchdog.clear_away(pending);
-        let Claimant { key, mode, function, note, label, .. } = &*self.claim.claimant;
+        let Claimant { key, mode, function, purpose, label, .. } = &*self.claim.claimant;
         let successor = Claimant::new(key.clone(), *mode, function, label.clone());
-        self.claim.claimant = Arc::new(successor.with_note(note.clone()));
+        self.claim.claimant = Arc::new(successor.with_purpose(purpose.clone()));
         self.claim.attempt = Default::default();
         (self.in_store, self.unanswered) = (false, false);
         *mailbox = self.manager.backend.notices.mailbox(self.claim.owner());
@@ -214,14 +225,14 @@ impl<'a> AcquireKey<'a> {
         if until > self.manager.backend.now() { unconstrained(pause).await } else { pause.await }
     }
 
-    fn pending_release(&self) -> Option<PendingRelease> {
+    fn pending_release(&self, started: Option<Tick>) -> Option<PendingRelease> {
         (self.in_store || self.unanswered).then(|| {
             let claimant = Arc::clone(&self.claim.claimant);
             PendingRelease::new(
                 &self.manager.backend,
                 self.options,
                 claimant,
-                None,
+                started,
                 self.unanswered,
             )
         })
@@ -233,7 +244,7 @@ impl Drop for AcquireKey<'_> {
         if self.asking {
             self.give_up(true);
         }
-        if let Some(pending) = self.pending_release() {
+        if let Some(pending) = self.pending_release(None) {
             self.manager.watchdog.clear_away(pending);
         }
     }

@@ -1,6 +1,6 @@
 //! What a manager's clones, calls and guards share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::backend::LockBackend;
@@ -29,10 +29,12 @@ pub(crate) struct Settings {
 }
 
 impl ManagerState {
-    pub(crate) fn new(backend: Box<dyn LockBackend>, settings: Settings) -> Self {
+    pub(crate) fn new(backend: Box<dyn LockBackend>, settings: Settings) -> Arc<Self> {
         let backend = Arc::new(TimedBackend::new(backend, settings.store_timeout));
-        let calls = InFlight::default();
-        let watchdog = Watchdog::new(Arc::clone(&backend), calls.clone(), settings.long_hold);
-        Self { backend, calls, watchdog, settings }
+        Arc::new_cyclic(|own: &Weak<Self>| {
+            let calls = InFlight::of(own.clone());
+            let watchdog = Watchdog::new(Arc::clone(&backend), calls.clone(), settings.long_hold);
+            Self { backend, calls, watchdog, settings }
+        })
     }
 }

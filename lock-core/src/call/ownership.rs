@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::manager_state::ManagerState;
 use crate::backend::Release;
-use crate::error::LossReason;
+use crate::error::{LockError, LossReason};
 use crate::lease::{Hold, Loss, Remains};
 use crate::meters::Meters;
 use crate::sync::Entered;
@@ -74,6 +74,26 @@ impl Ownership {
             }
             (loss, None) => loss,
         }
+    }
+
+    /// Another use of `hold`, unless its last has ended.
+    pub(crate) fn borrow(hold: &Arc<Hold>) -> Option<Self> {
+        Some(Self { manager: hold.borrow()?, hold: Arc::clone(hold), left: false })
+    }
+
+    /// Stops renewing, and leaves the lease in the store. If that fails, this use has still ended.
+    pub(crate) fn hand_over(mut self) -> Result<(), LockError> {
+        self.left = true;
+        let Some(mut departure) = self.depart(self.hold.clock.now()) else {
+            let reason = "a guard that is lent to a subtask cannot become a ticket";
+            return Err(self
+                .hold
+                .options
+                .describe(LockError::invalid(&self.hold.claimant.key, reason)));
+        };
+        departure.loss.take().map_or(Ok(()), |loss| Err(loss.into_error(true)))?;
+        departure.releases.clear();
+        Ok(())
     }
 
     fn depart(&self, now: Tick) -> Option<Departure<'_>> {

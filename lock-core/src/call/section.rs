@@ -10,6 +10,8 @@ use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 use tokio::sync::oneshot;
 
+use super::blocking::block_on;
+use super::manager_state::ManagerState;
 use super::reentry::Frame;
 use super::span::CallSpan;
 use crate::error::{LockError, LossReason};
@@ -107,7 +109,37 @@ impl<K> Section<K> {
 
     /// The lease that the body runs under.
     pub fn lease(&self) -> Lease<K> {
-        Lease::new(self.running.holds.clone(), self.fence)
+        let Running { holds, frame, on_lost, .. } = &self.running;
+        let mut lease = Lease::new(holds.clone(), self.fence);
+        (lease.reentered, lease.finishes) = (frame.view(), *on_lost == OnLost::Finish);
+        lease
+    }
+
+    /// A second section under what `lease` views, which keeps that until it ends.
+    pub(crate) fn borrowing(lease: &Lease<K>) -> Result<Self, LockError> {
+        let Some(frame) = Frame::borrowing(lease) else {
+            let first = &lease.holds.0[0];
+            let released = || first.loss_of(&first.claimant, LossReason::Released);
+            return Err(lease.holds.loss().unwrap_or_else(released).into_error(false));
+        };
+        let on_lost = if lease.finishes { OnLost::Finish } else { OnLost::Cancel };
+        Ok(Self::new(frame, lease.fence, on_lost, CallSpan::none()))
+    }
+
+    pub(crate) fn manager(&self) -> Option<Arc<ManagerState>> {
+        self.running.frame.manager().cloned()
+    }
+
+    /// Runs a body that cannot be stopped, and releases. The lock is checked before and after.
+    ///
+    /// # Errors
+    /// It was lost, unless `on_lost` says to finish.
+    pub fn run_blocking<T>(self, body: impl FnOnce() -> T) -> Result<T, LockError> {
+        let mut running = self.running;
+        running.stopped_by = running.holds.loss().map(Box::new);
+        let Running { span, frame, stopped_by, .. } = &mut running;
+        let value = stopped_by.is_none().then(|| span.in_scope(|| frame.enclose_blocking(body)));
+        running.leave_blocking().map(|()| value.expect("a body that was not stopped has a value"))
     }
 
     /// The lease, unless the section holds nothing.
@@ -205,6 +237,19 @@ impl Running {
         }
         *stopped_by = loss.map(Box::new);
         Poll::Ready(())
+    }
+
+    fn leave_blocking(self) -> Result<(), LockError> {
+        let Some(manager) = self.frame.manager().cloned() else { return Ok(()) };
+        let (loss, finished) = (self.holds.loss(), self.stopped_by.is_none());
+        let left = match manager.backend.capabilities.virtual_time {
+            // No thread can wait on virtual time, so what is not done at once is left to the watchdog.
+            true => self.leave().now_or_never(),
+            false => block_on(&manager, self.leave()).ok(),
+        };
+        let left =
+            left.unwrap_or_else(|| loss.map_or(Ok(()), |loss| Err(loss.into_error(finished))));
+        left.map_err(LockError::raised_here)
     }
 
     fn leave(mut self) -> impl Leave {

@@ -97,11 +97,19 @@ pub struct ErrorContext {
     nested: bool,
     /// For `Invalid`: the keys are at fault, and not the program.
     blames_keys: bool,
+    /// For `Busy`: a call or a guard of the same manager has the key.
+    held_here: bool,
 }
 
 impl ErrorContext {
     fn here() -> Self {
-        Self { name: UNNAMED, shows_key: false, nested: is_inside_body(), blames_keys: false }
+        Self {
+            name: UNNAMED,
+            shows_key: false,
+            nested: is_inside_body(),
+            blames_keys: false,
+            held_here: false,
+        }
     }
 }
 
@@ -147,15 +155,28 @@ impl LockError {
         matches!(self, Self::Invalid { context: ErrorContext { blames_keys: true, .. }, .. })
     }
 
-    pub(crate) fn busy(key: &str) -> Self {
+    /// Whether this is [`Busy`](Self::Busy) on a key that a call or a guard of the same manager
+    /// holds, as when a task waits for its own lock. Only 1,024 of the manager's locks are looked at.
+    pub fn is_held_here(&self) -> bool {
+        matches!(self, Self::Busy { context: ErrorContext { held_here: true, .. }, .. })
+    }
+
+    /// Makes a [`Busy`](Self::Busy), as a test of an error handler may need to.
+    pub fn busy(key: &str) -> Self {
         Self::Busy { key: key.to_owned(), context: ErrorContext::here() }
     }
 
-    pub(crate) fn backend(key: &str, source: BackendError) -> Self {
+    /// Makes a [`Backend`](Self::Backend).
+    pub fn backend(key: &str, source: BackendError) -> Self {
         Self::Backend { key: key.to_owned(), source, context: ErrorContext::here() }
     }
 
-    pub(crate) fn lost(
+    /// Makes a [`Lost`](Self::Lost).
+    pub fn lost(key: &str, reason: LossReason, finished: bool) -> Self {
+        Self::lost_after(key, reason, finished, None)
+    }
+
+    pub(crate) fn lost_after(
         key: &str,
         reason: LossReason,
         finished: bool,
@@ -164,7 +185,8 @@ impl LockError {
         Self::Lost { key: key.to_owned(), reason, finished, source, context: ErrorContext::here() }
     }
 
-    pub(crate) fn invalid(key: &str, reason: impl Into<String>) -> Self {
+    /// Makes an [`Invalid`](Self::Invalid).
+    pub fn invalid(key: &str, reason: impl Into<String>) -> Self {
         Self::Invalid { key: key.to_owned(), reason: reason.into(), context: ErrorContext::here() }
     }
 
@@ -173,11 +195,13 @@ impl LockError {
         Self::Invalid { key: key.to_owned(), reason, context }
     }
 
-    pub(crate) fn deadlock(key: &str, held: Mode, wanted: Mode) -> Self {
+    /// Makes a [`Deadlock`](Self::Deadlock).
+    pub fn deadlock(key: &str, held: Mode, wanted: Mode) -> Self {
         Self::Deadlock { key: key.to_owned(), held, wanted, context: ErrorContext::here() }
     }
 
-    pub(crate) fn shutting_down(key: &str) -> Self {
+    /// Makes a [`ShuttingDown`](Self::ShuttingDown).
+    pub fn shutting_down(key: &str) -> Self {
         Self::ShuttingDown { key: key.to_owned(), context: ErrorContext::here() }
     }
 
@@ -186,6 +210,22 @@ impl LockError {
     pub(crate) fn about(mut self, name: &'static str, shows_key: bool) -> Self {
         if let keyed!(_, context) = &mut self {
             *context = ErrorContext { name, shows_key, nested: is_inside_body(), ..*context };
+        }
+        self
+    }
+
+    /// For an error that was finished on another thread than the caller's.
+    pub(crate) fn raised_here(mut self) -> Self {
+        if let keyed!(_, context) = &mut self {
+            context.nested = is_inside_body();
+        }
+        self
+    }
+
+    /// Notes whether the key of a `Busy` `is_held` by the same manager.
+    pub(crate) fn blaming(mut self, is_held: impl FnOnce(&str) -> bool) -> Self {
+        if let Self::Busy { key, context } = &mut self {
+            context.held_here = is_held(key);
         }
         self
     }
@@ -213,6 +253,9 @@ impl fmt::Display for LockError {
         let lock = shown.map_or_else(|| "the lock".to_owned(), |name| format!("lock {name:?}"));
         let after = |word| shown.map(|name| format!(" {word} {name:?}")).unwrap_or_default();
         match self {
+            Self::Busy { .. } if self.is_held_here() => {
+                write!(f, "{lock} is busy: this process holds it")
+            }
             Self::Busy { .. } => write!(f, "{lock} is busy"),
             Self::Backend { source, .. } => {
                 write!(f, "the lock store failed{}: {source}", after("for"))

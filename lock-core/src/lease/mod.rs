@@ -3,9 +3,12 @@
 mod hold;
 mod options;
 mod renewal_state;
+mod turn;
+mod turnstile;
 mod view;
 
 pub(crate) use hold::{Grant, Hold, Loss, Remains, RenewalRound};
 pub(crate) use options::{LeaseOptions, check_key};
-pub(crate) use view::Holds;
+pub(crate) use turn::Turn;
+pub(crate) use view::{Holds, Reentered, ReenteredKey};
 pub use view::{Lease, ManyKeys, OneKey};

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::select_all;
 use smallvec::SmallVec;
 
 use super::hold::{Hold, Loss};
+use super::turn::Turn;
 use crate::error::LossReason;
 
 /// Marks a request, guard or lease on one key, which has a single fencing token.
@@ -38,10 +39,27 @@ impl Holds {
     }
 }
 
+/// What a nested call has of the keys of enclosing calls.
+pub(crate) struct Reentered {
+    /// Whether it also took keys itself. Its own hold then comes first.
+    pub(crate) has_own: bool,
+    /// In key order, and never empty.
+    pub(crate) keys: Vec<ReenteredKey>,
+}
+
+pub(crate) struct ReenteredKey {
+    pub(crate) key: String,
+    pub(crate) turn: Weak<Turn>,
+    pub(crate) hold: Arc<Hold>,
+}
+
 /// A view of a held lock. It is cheap to clone, and does not keep the lock alive.
 pub struct Lease<K = OneKey> {
-    holds: Holds,
-    fence: u64,
+    pub(crate) holds: Holds,
+    pub(crate) fence: u64,
+    pub(crate) reentered: Option<Arc<Reentered>>,
+    /// Its body runs on after a loss, and so does what it is lent to.
+    pub(crate) finishes: bool,
     keys: PhantomData<K>,
 }
 
@@ -52,11 +70,46 @@ impl Lease<OneKey> {
     pub fn fence(&self) -> u64 {
         self.fence
     }
+
+    /// The key, which for [`lock_any`](crate::LockManager::lock_any) is the one that was won.
+    pub fn key(&self) -> &str {
+        match (&self.reentered, self.holds.0.first()) {
+            (Some(reentered), _) => &reentered.keys[0].key,
+            (None, hold) => hold.map_or("", |hold| &hold.claimant.key),
+        }
+    }
 }
 
 impl<K> Lease<K> {
     pub(crate) fn new(holds: Holds, fence: u64) -> Self {
-        Self { holds, fence, keys: PhantomData }
+        Self { holds, fence, reentered: None, finishes: false, keys: PhantomData }
+    }
+
+    /// The hold of the keys that its call took from the store.
+    pub(crate) fn own(&self) -> Option<&Arc<Hold>> {
+        self.holds.0.first().filter(|_| self.reentered.as_ref().is_none_or(|it| it.has_own))
+    }
+
+    /// The keys of its call, in order. With [`skip_locked`](crate::LockRequest::skip_locked), they
+    /// are those that were free.
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys = self.own().map(|own| own.keys()).unwrap_or_default();
+        keys.extend(self.reentered.iter().flat_map(|it| &it.keys).map(|it| it.key.clone()));
+        keys.sort();
+        keys
+    }
+
+    /// Waits until the manager is shutting down, and so waiting for this holder. It ends at once if
+    /// the lock has been released.
+    ///
+    /// # Cancel safety
+    /// Dropping the future has no effect.
+    pub async fn stop_requested(&self) {
+        match self.holds.0.first().map(|hold| hold.calls()) {
+            Some(Some(calls)) => calls.closed().await,
+            Some(None) => {}
+            None => std::future::pending().await,
+        }
     }
 
     /// The fencing token for `key`, or `None` if the lease does not cover it.
@@ -95,7 +148,7 @@ impl<K> Lease<K> {
 
 impl<K> Clone for Lease<K> {
     fn clone(&self) -> Self {
-        Self::new(self.holds.clone(), self.fence)
+        Self { holds: self.holds.clone(), reentered: self.reentered.clone(), ..*self }
     }
 }
 

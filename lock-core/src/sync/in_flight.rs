@@ -1,8 +1,9 @@
 //! Counts the work that a shutdown waits for.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::Notify;
 
@@ -16,13 +17,29 @@ struct Count {
     closed: AtomicBool,
     closing: Notify,
     leaving: Notify,
+    /// Whose work it counts. Work can find that from here, and so need not keep it too.
+    owner: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 /// One piece of work, which counts until this is dropped.
 #[must_use]
 pub(crate) struct Entered(InFlight);
 
+impl Entered {
+    pub(crate) fn count(&self) -> InFlight {
+        self.0.clone()
+    }
+
+    pub(crate) fn owner<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.0.0.owner.as_ref()?.upgrade()?.downcast().ok()
+    }
+}
+
 impl InFlight {
+    pub(crate) fn of(owner: Weak<dyn Any + Send + Sync>) -> Self {
+        Self(Arc::new(Count { owner: Some(owner), ..Count::default() }))
+    }
+
     /// Counts one piece of work, closed or not. To refuse new work, check `is_closed` *after*
     /// this: then either the caller sees the closing, or shutdown sees the caller.
     pub(crate) fn enter(&self) -> Entered {

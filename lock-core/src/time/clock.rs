@@ -136,6 +136,14 @@ impl Clock {
         }
     }
 
+    /// The time since 1970. Virtual time has a calendar of its own.
+    pub(crate) fn calendar(self) -> Duration {
+        match self {
+            Self::Real => std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            Self::Virtual => self.now() - Tick(i64::MIN / 4),
+        }
+    }
+
     pub(crate) async fn sleep_until(self, tick: Tick) {
         if tick == Tick::NEVER {
             // A paused runtime would jump to any finite timer, however far off.

@@ -105,6 +105,10 @@ impl Watchdog {
         self.shared.schedule.remove(hold, timer);
     }
 
+    pub(crate) fn watches(&self, key: &str) -> bool {
+        self.shared.schedule.has(key)
+    }
+
     /// Renews a hold now, from the caller's task.
     pub(crate) async fn top_up(&self, hold: &Hold) -> Result<(), BackendError> {
         let backend = &*self.shared.backend;

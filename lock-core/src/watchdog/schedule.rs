@@ -15,6 +15,9 @@ use parking_lot::Mutex;
 
 const SHARDS: usize = 16;
 
+/// An index by key would cost every call something, for the sake of an error's text.
+const MOST_SEARCHED: usize = 1024;
+
 pub(super) struct Schedule {
     shards: [Shard; SHARDS],
     alarm_moved: Notify,
@@ -170,6 +173,19 @@ impl Schedule {
                 self.place(&hold, now);
             }
         }
+    }
+
+    /// Whether one of the first holds that it looks at has `key`.
+    pub(super) fn has(&self, key: &str) -> bool {
+        let mut budget = 0..MOST_SEARCHED;
+        self.shards.iter().any(|Shard(timers)| {
+            timers
+                .lock()
+                .holds
+                .values()
+                .zip(&mut budget)
+                .any(|(hold, _)| hold.fence_of(key).is_some())
+        })
     }
 
     /// Ends when the alarm rings or moves.

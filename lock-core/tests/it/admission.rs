@@ -1,6 +1,7 @@
 //! Random operations on one key never break the admission rule.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -18,14 +19,18 @@ const MODES: [Mode; 7] = [
     Mode::Observer,
 ];
 
-/// Whether these may all hold one key at once.
-pub(crate) fn compatible(modes: &[Mode]) -> bool {
-    let room = match modes.first() {
-        Some(Mode::Shared) => usize::MAX,
-        Some(&Mode::Permits(permits)) => permits as usize,
+fn room(mode: &Mode) -> usize {
+    match *mode {
+        Mode::Shared => usize::MAX,
+        Mode::Permits(permits) => permits as usize,
         _ => 1,
-    };
-    modes.len() <= room && modes.iter().all(|mode| *mode == modes[0])
+    }
+}
+
+/// Whether these may all hold one key at once, if any of them may have come last.
+pub(crate) fn compatible(modes: &[Mode]) -> bool {
+    modes.len() <= modes.iter().map(room).max().unwrap_or(0)
+        && modes.iter().all(|mode| discriminant(mode) == discriminant(&modes[0]))
 }
 
 /// The entries that still count at one moment.
@@ -75,6 +80,8 @@ fn check_step(before: &Live, after: &Live, caller: &Claim, served: &[Handoff], i
         after.holders.iter().filter(|new| before.holders.iter().all(|old| old.number != new.number))
     {
         assert!(new.number > issued, "a token did not rise");
+        let earlier = after.holders.iter().filter(|other| other.number < new.number);
+        assert!(earlier.count() < room(&new.mode), "admitted past its own limit");
         match before.waiters.iter().find(|waiter| waiter.owner == new.owner) {
             Some(place) => assert!(new.owner == caller.owner() || new.expires == place.expires),
             None => assert!(after.waiters.is_empty(), "a newcomer passed the queue"),
@@ -85,7 +92,10 @@ fn check_step(before: &Live, after: &Live, caller: &Claim, served: &[Handoff], i
 fn check_settled(after: &Live) {
     if let Some(head) = after.waiters.first() {
         let modes = [after.modes(), vec![head.mode]].concat();
-        assert!(!compatible(&modes), "the head of the queue could have been served");
+        assert!(
+            !compatible(&modes) || modes.len() > room(&head.mode),
+            "the head of the queue could have been served"
+        );
     }
 }
 

@@ -34,10 +34,12 @@ async fn an_exclusive_holder_admits_any_mode_and_the_others_only_their_own() {
     for (outer, inner) in modes.into_iter().flat_map(|outer| modes.map(|inner| (outer, inner))) {
         let (probe, locks) = Probe::start();
         let nested = |_| request(&locks, inner).run(|lease| async move { lease.fence() });
+        let fits =
+            matches!((outer, inner), (Exclusive, _) | (Shared, Shared) | (Permits(_), Permits(_)));
         match request(&locks, outer).run(nested).await.unwrap() {
-            Ok(fence) => assert!(fence == 1 && (outer == Exclusive || outer == inner)),
+            Ok(fence) => assert!(fence == 1 && fits),
             Err(LockError::Deadlock { held, wanted, .. }) => {
-                assert!((held, wanted) == (outer, inner) && outer != Exclusive && outer != inner);
+                assert!((held, wanted) == (outer, inner) && !fits);
             }
             Err(other) => panic!("{outer} around {inner}: {other}"),
         }

@@ -1,5 +1,7 @@
 //! No conflicting bodies overlap.
 
+use std::mem::discriminant;
+
 use super::bodies::Hold;
 use super::violation::{Rule, Violation};
 use crate::history::Mode;
@@ -10,12 +12,16 @@ pub(super) fn check(holds: &[Hold<'_>], violations: &mut Vec<Violation>) {
         let entry = hold.body.entry;
         inside.retain(|earlier| earlier.body.until > entry.at);
         inside.push(hold);
-        let room = match entry.mode {
+        let room = |hold: &&Hold<'_>| match hold.body.entry.mode {
             Mode::Exclusive => 1,
             Mode::Shared => usize::MAX,
             Mode::Permits(permits) => permits as usize,
         };
-        if inside.len() > room || inside.iter().any(|other| other.body.entry.mode != entry.mode) {
+        // Any of them may have been granted last, under its own number of permits.
+        let is_crowded = inside.iter().map(room).all(|room| inside.len() > room);
+        let differs =
+            |other: &&Hold<'_>| discriminant(&other.body.entry.mode) != discriminant(&entry.mode);
+        if is_crowded || inside.iter().any(differs) {
             violations.push(Violation::new(Rule::Overlap, entry.at, &inside));
         }
     }

@@ -7,7 +7,7 @@ use super::bodies::{Body, Hold};
 use super::violation::{Rule, Violation};
 use crate::history::{History, Loss};
 
-/// Workers give `min_hold` only to exclusive calls, so the next entry is the one to judge.
+/// Workers give `min_hold` and `once_per` only to exclusive calls, so the next entry is the one to judge.
 pub(super) fn check_min_hold(
     holds: &[Hold<'_>],
     history: &History,
@@ -16,6 +16,11 @@ pub(super) fn check_min_hold(
     for pair in holds.windows(2) {
         let (first, next) = (pair[0].body.entry, pair[1].body.entry);
         let kept_until = first.asked + first.terms.min_hold.unwrap_or_default();
+        if first.terms.period.is_some_and(|period| next.terms.period == Some(period))
+            && !history.may_forget_between(first.asked, next.at)
+        {
+            violations.push(Violation::new(Rule::OncePer, next.at, pair));
+        }
         // One that began late was granted before the first.
         if next.at < kept_until
             && !pair[1].body.began_late()

@@ -20,6 +20,7 @@ pub(crate) enum Rule {
     NeedlessLoss,
     /// A body entered before its predecessor's `min_hold` had ended.
     MinHold,
+    OncePer,
     /// A lease reached past `max_hold` or its fixed end, or `max_hold` struck early.
     HoldLimit,
     /// `wait_free` returned while an earlier body still ran.

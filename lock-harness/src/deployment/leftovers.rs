@@ -49,9 +49,10 @@ pub(crate) async fn leftovers(deployment: &Deployment) -> Result<Vec<Leftover>> 
 }
 
 fn serves_min_hold(key: &str, holder: &HolderInfo) -> bool {
-    holder.state == HolderState::Lingering
-        && TAGS.iter().any(|tag| keys::job(tag) == key)
-        && holder.time_left.is_some_and(|left| left <= MIN_HOLDS[1])
+    let is_job = TAGS.iter().any(|tag| keys::job(tag) == key)
+        && holder.time_left.is_some_and(|left| left <= MIN_HOLDS[1]);
+    let is_period = key.split_once('@').is_some_and(|(job, _)| job == keys::PERIODIC);
+    holder.state == HolderState::Lingering && (is_job || is_period)
 }
 
 async fn redis_primaries(deployment: &Deployment) -> Result<Vec<MultiplexedConnection>> {

@@ -33,8 +33,9 @@ impl<'a, K> Body<'a, K> {
     ) -> Self {
         let (id, at) = (context.bodies.replace(context.bodies.get() + 1), Time::now());
         let deadline = Cell::new(at + lease.remaining());
-        let token = |key: &String| (key.clone(), lease.fence_of(key).unwrap_or(0));
-        let keys: Vec<_> = call.keys.iter().map(token).collect();
+        let with_token = |key: String| (lease.fence_of(&key).unwrap_or(0), key);
+        let keys: Vec<_> =
+            lease.keys().into_iter().map(with_token).map(|(token, key)| (key, token)).collect();
         let (worker, &Call { mode, within, terms, leads, .. }) = (context.orders.worker, call);
         let entry =
             Entry { body: id, worker, mode, keys: keys.clone(), within, terms, leads, asked, at };

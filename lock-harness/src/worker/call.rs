@@ -39,7 +39,7 @@ impl Call {
         context: &Context,
         request: LockRequest<K>,
     ) -> LockRequest<K> {
-        let Terms { ttl, renew, min_hold, max_hold } = self.terms;
+        let Terms { ttl, renew, min_hold, max_hold, .. } = self.terms;
         let renew = renew && !context.orders.skip_renewals;
         let mut request = request.ttl(ttl).wait(self.wait).renew(renew);
         if let Some(min_hold) = min_hold {

@@ -75,7 +75,7 @@ async fn one_call(context: &Context, random: &mut Rng) {
         0..4 => in_any_style(context, usual, random).await,
         4..7 => on(keys::document(tag), Mode::Shared).work(context).await,
         7 => on(keys::document(tag), Mode::Exclusive).work(context).await,
-        8..12 => on(keys::pool(tag), Mode::Permits(PERMITS)).work(context).await,
+        8..12 => on(keys::pool(tag), Mode::Permits(PERMITS + random.u32(..2))).work(context).await,
         12 => {
             let mut keys = vec![keys::mutex(tag), keys::document(other_tag), cold];
             random.shuffle(&mut keys);
@@ -86,6 +86,23 @@ async fn one_call(context: &Context, random: &mut Rng) {
             }
         }
         13 => nest(context, &usual, &on(keys::pool(other_tag), Mode::Permits(PERMITS))).await,
+        14 => {
+            let choice = Call { keys: TAGS.map(keys::mutex).into(), ..usual };
+            context.note(match random.bool() {
+                true => choice.on_any_key(context).await,
+                false => choice.on_free_keys(context).await,
+            });
+        }
+        15 => {
+            // A ticket that is never adopted keeps its key, which would choke a hot one.
+            let call = Call { keys: vec![cold], ..usual.clone() };
+            context.note(match random.u8(..4) {
+                0 => usual.lent(context).await,
+                1 => usual.blocking(context).await,
+                2 => usual.orphaned(context).await,
+                _ => call.passed_on(context).await,
+            });
+        }
         _ => Call { hold: usual.hold, ..Call::exclusive(cold, LONG_TTL) }.work(context).await,
     }
 }

@@ -1,14 +1,16 @@
-//! What a fleet does in turns: periodic jobs under `min_hold`, and leading.
+//! What a fleet does in turns: periodic jobs under `min_hold` or `once_per`, and leading.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
 
+use super::body::Body;
 use super::call::Call;
 use super::context::Context;
+use crate::clock::Time;
 use crate::keys::{self, TAGS};
-use crate::leases::{MEDIUM_TTL, MIN_HOLDS, SHORT_TTL};
+use crate::leases::{MEDIUM_TTL, MIN_HOLDS, PERIOD, SHORT_TTL};
 
 pub(super) async fn jobs(context: Rc<Context>, mut random: Rng) {
     loop {
@@ -23,11 +25,31 @@ pub(super) async fn jobs(context: Rc<Context>, mut random: Rng) {
     }
 }
 
+pub(super) async fn periodic(context: Rc<Context>, mut random: Rng) {
+    let period = || UNIX_EPOCH.elapsed().unwrap_or_default().div_duration_f64(PERIOD) as u64;
+    loop {
+        // Some outlast their period.
+        let hold = PERIOD.mul_f64(random.f64().powi(4) * 1.5);
+        let mut job = Call { hold, ..Call::exclusive(keys::PERIODIC.to_owned(), MEDIUM_TTL) };
+        let request = job.request(&context).once_per(PERIOD).on_lost(context.on_lost());
+        let (asked, asked_in) = (Time::now(), period());
+        let work = async |lease| {
+            job.terms.period = Some(asked_in).filter(|&asked_in| asked_in == period());
+            Body::enter(&context, &job, asked, lease).work().await;
+        };
+        context.note(request.run(work).await);
+        tokio::time::sleep(PERIOD.mul_f64(random.f64())).await;
+    }
+}
+
 pub(super) async fn lead(context: Rc<Context>, mut random: Rng) {
     loop {
         let ttl = if random.bool() { SHORT_TTL } else { MEDIUM_TTL };
         let hold = Duration::from_millis(random.u64(..1500));
         let term = Call { hold, ..Call::exclusive(keys::LEADER.to_owned(), ttl) };
-        context.note(term.campaign(&context, random.bool()).await);
+        context.note(match random.bool() {
+            true => term.campaign(&context, random.bool()).await,
+            false => term.term(&context).await,
+        });
     }
 }

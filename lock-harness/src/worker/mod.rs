@@ -6,6 +6,7 @@ mod calls;
 mod context;
 mod duties;
 mod heartbeat;
+mod jobs;
 mod shifts;
 mod styles;
 
@@ -64,6 +65,7 @@ async fn take_locks(context: Rc<Context>) -> Result<()> {
         tasks.spawn_local(calls::queue_up(Rc::clone(&context), key, random.fork()));
     }
     tasks.spawn_local(duties::jobs(Rc::clone(&context), random.fork()));
+    tasks.spawn_local(duties::periodic(Rc::clone(&context), random.fork()));
     tasks.spawn_local(duties::lead(Rc::clone(&context), random.fork()));
     tasks.spawn_local(shifts::hold(Rc::clone(&context), random.fork()));
     tasks.spawn_local(shifts::challenge(Rc::clone(&context), random.fork()));

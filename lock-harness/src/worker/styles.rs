@@ -79,7 +79,7 @@ impl Call {
         Ok(())
     }
 
-    fn request(&self, context: &Context) -> LockRequest {
+    pub(super) fn request(&self, context: &Context) -> LockRequest {
         self.configure(context, context.locks.lock(&self.keys[0]))
     }
 
@@ -96,7 +96,12 @@ impl Call {
         guard.release().await
     }
 
-    async fn work_beside<K>(&self, context: &Context, asked: Time, guard: &LockGuard<K>) {
+    pub(super) async fn work_beside<K>(
+        &self,
+        context: &Context,
+        asked: Time,
+        guard: &LockGuard<K>,
+    ) {
         // It may have been lost on its way from another thread.
         if guard.is_held() {
             Body::enter(context, self, asked, guard.lease()).work_while_held().await;

@@ -10,7 +10,7 @@ use crate::parse::{Argument, Binding, Body, Function, edit_rebinding};
 
 /// Leaves a plain name in the signature for each value that the body takes.
 pub(super) fn hold_in_signature(function: &mut Function) {
-    if !matches!(function.body, Body::AsyncFn) {
+    if matches!(function.body, Body::Boxed(_)) {
         return;
     }
     for argument in &function.arguments {

@@ -20,7 +20,7 @@ mod context;
 mod mentions;
 mod request;
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::token::Brace;
@@ -49,7 +49,7 @@ pub(crate) fn locked_function(
         used.add(expression.to_token_stream());
     }
     let statements = match &function.body {
-        Body::AsyncFn => {
+        Body::AsyncFn | Body::Plain => {
             let rebound = arguments::move_into_body(&function, &used);
             let block = braced(function.item.brace, &function.item.statements);
             // A match arm drops the block's last temporaries before the arguments, as the body of
@@ -93,7 +93,7 @@ fn must_follow_instrument(function: &Function) -> bool {
         attribute.path().segments.last().is_some_and(|segment| segment.ident == "instrument")
     };
     let mut bindings = function.arguments.iter().map(|argument| &argument.binding);
-    matches!(function.body, Body::AsyncFn)
+    !matches!(function.body, Body::Boxed(_))
         && function.item.attributes.iter().any(is_instrument)
         && bindings.any(|binding| matches!(binding, Binding::Destructured(_)))
 }
@@ -124,7 +124,7 @@ impl Expansion<'_> {
         let core = &self.core;
         let output = match &self.function.body {
             Body::Boxed(future) => future.output.as_ref().map(|output| code!(::<#output>)),
-            Body::AsyncFn => {
+            Body::AsyncFn | Body::Plain => {
                 nameable(&self.function.item.signature.output).map(|it| code!(::<#it>))
             }
         };
@@ -139,7 +139,7 @@ impl Expansion<'_> {
                 #allow return __lock_value;
             }
         };
-        let is_typed = output.is_some() && matches!(self.function.body, Body::AsyncFn);
+        let is_typed = output.is_some() && !matches!(self.function.body, Body::Boxed(_));
         let outer_hint = (!is_typed).then_some(&type_hint);
         let for_handler = self.peek(&self.plan.on_error);
         let enter = self.enter(request);
@@ -147,10 +147,24 @@ impl Expansion<'_> {
             Some(_) => code!(let #name = __lock_section.lease_if_locked();),
             None => code!(let #name = __lock_section.lease();),
         });
-        let value = or_fail(&code!(__lock_section.run(async move { #type_hint #body }).await));
+        let run = code!(__lock_section.run(async move { #type_hint #body }));
+        let value = or_fail(&match (&self.function.body, &self.plan.outlives) {
+            (Body::Plain, _) => code!(__lock_section.run_blocking(move || { #type_hint #body })),
+            (_, Some(place)) => {
+                let outlive = self.private("outlive", *place);
+                code!(at *place => #outlive(#run).await)
+            }
+            (_, None) => code!(#run.await),
+        });
+        // A lease may be bound in order to lend it to that work.
+        let warning = self.function.returned_work().filter(|_| lease.is_none()).map(|work| {
+            let name = Ident::new("RETURNS_UNLOCKED_WORK", work.span());
+            code!(let () = #core::__private::#name;)
+        });
         let handle_error = self.handle_error();
         code! {
             let __lock_returns = #core::__private::Returns #output::NEW;
+            #warning
             #outer_hint
             #for_handler
             let __lock_error = '__lock: {
@@ -175,9 +189,13 @@ impl Expansion<'_> {
             }
         });
         let (core, peeked) = (&self.core, self.peek(request));
+        let entered = match self.function.body {
+            Body::Plain => code!(#core::__private::enter_blocking(__lock_request)),
+            _ => code!(#core::__private::enter(__lock_request).await),
+        };
         let enter = code!({
             let __lock_request = { #peeked #request };
-            match #core::__private::enter(__lock_request).await {
+            match #entered {
                 ::core::result::Result::Ok(__lock_value) => __lock_value,
                 #on_busy
                 ::core::result::Result::Err(__lock_error) => break '__lock __lock_error,

@@ -39,7 +39,11 @@ pub(super) fn build(expansion: &Expansion) -> TokenStream {
         };
         settings.extend(code!(.#option(#value)));
     }
-    settings.extend(plan.shared.then(|| code!(.shared())));
+    settings.extend(plan.flags.iter().map(|flag| code!(.#flag())));
+    settings.extend(plan.label.as_ref().map(|label| match label {
+        Key::Template(arguments) => code!(.label(::core::format_args!(#arguments))),
+        Key::Expression(value) => code!(at value.span() => .label(&(#value))),
+    }));
     settings.extend(plan.renew.as_ref().map(|renew| code!(.renew(#renew))));
     settings.extend(plan.on_lost.as_ref().map(|choice| code!(.on_lost(#core::OnLost::#choice))));
 
@@ -56,6 +60,7 @@ pub(super) fn build(expansion: &Expansion) -> TokenStream {
 fn start(expansion: &Expansion, site: &TokenStream) -> TokenStream {
     let Expansion { plan, core, .. } = expansion;
     let lock = match plan.keys {
+        _ if plan.any => code!(lock_any),
         Keys::One(_) => code!(lock),
         Keys::Listed(_) | Keys::Collection(_) => code!(lock_all),
     };

@@ -46,7 +46,7 @@ pub(super) fn of(signature: &Signature, body: &Body) -> Vec<Argument> {
         let FnArg::Typed(parameter) = input else { return None };
         let (mut pattern, binding) = match body {
             _ if matches!(*parameter.ty, Type::Reference(_)) => in_place(parameter),
-            Body::AsyncFn => of_async_fn(parameter, position),
+            Body::AsyncFn | Body::Plain => of_async_fn(parameter, position),
             Body::Boxed(future) => {
                 of_async_trait(parameter, &future.statements).unwrap_or_else(|| in_place(parameter))
             }

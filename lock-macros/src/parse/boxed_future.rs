@@ -12,6 +12,8 @@ use super::item::Item;
 /// Where the awaited code is.
 pub(crate) enum Body {
     AsyncFn,
+    /// Nowhere: it blocks.
+    Plain,
     Boxed(Box<BoxedFuture>),
 }
 

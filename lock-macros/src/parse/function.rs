@@ -1,17 +1,31 @@
 //! The annotated function.
 
+use proc_macro2::Ident;
+use quote::ToTokens;
 use syn::Error;
 use syn::parse::{Parse, ParseStream};
 
 use super::arguments::{self, Argument};
 use super::boxed_future::{Body, BoxedFuture};
 use super::item::Item;
+use super::returned::{FUTURES, OTHER_WORK, named_in};
 
 /// A function that a lock can go around.
 pub(crate) struct Function {
     pub(crate) item: Item,
     pub(crate) body: Body,
     pub(crate) arguments: Vec<Argument>,
+}
+
+impl Function {
+    /// The part of its value's type that names a future, a stream or a task.
+    pub(crate) fn returned_work(&self) -> Option<Ident> {
+        let value = match &self.body {
+            Body::Boxed(future) => future.output.to_token_stream(),
+            Body::AsyncFn | Body::Plain => self.item.signature.output.to_token_stream(),
+        };
+        named_in(value, &[FUTURES, OTHER_WORK].concat())
+    }
 }
 
 impl Parse for Function {
@@ -21,12 +35,13 @@ impl Parse for Function {
             Body::AsyncFn
         } else if let Some(future) = BoxedFuture::find(&item) {
             Body::Boxed(Box::new(future))
-        } else {
+        } else if let Some(future) = named_in(item.signature.output.to_token_stream(), FUTURES) {
             return Err(Error::new(
-                item.signature.fn_token.span,
-                "`#[distributed_lock]` needs an `async fn`; add `async`, or call \
-                 `manager.lock(key).acquire_blocking()` from blocking code",
+                future.span(),
+                "the future that this returns would run after the lock is released; write an `async fn`",
             ));
+        } else {
+            Body::Plain
         };
         let arguments = arguments::of(&item.signature, &body);
         Ok(Self { item, body, arguments })

@@ -23,7 +23,7 @@ impl Parse for Item {
         let visibility = input.parse()?;
         let defaultness = input.parse()?;
         let signature: Signature = input.parse().map_err(|_| {
-            Error::new(Span::call_site(), "`#[distributed_lock]` goes on an `async fn`")
+            Error::new(Span::call_site(), "`#[distributed_lock]` goes on a function")
         })?;
         if input.peek(Token![;]) {
             return Err(Error::new(

@@ -5,6 +5,7 @@ mod boxed_future;
 mod function;
 mod item;
 mod options;
+mod returned;
 mod template;
 
 pub(crate) use arguments::{Argument, Binding};

@@ -8,9 +8,11 @@ use syn::{Error, Expr, LitStr, Token};
 use crate::suggest::suggestion;
 
 /// Every option, with the form to show when it is miswritten.
-const FORMS: [(&str, &str); 16] = [
+const FORMS: [(&str, &str); 22] = [
     ("key", r#"key = "order:{id}""#),
     ("keys", r#"keys = ["account:{from}", "account:{to}"]"#),
+    ("any", r#"any = ["signer:1", "signer:2"]"#),
+    ("skip_locked", "skip_locked"),
     ("ttl", "ttl = 30"),
     ("wait", "wait = 5"),
     ("shared", "shared"),
@@ -18,18 +20,23 @@ const FORMS: [(&str, &str); 16] = [
     ("renew", "renew = false"),
     ("min_hold", r#"min_hold = "1m""#),
     ("max_hold", r#"max_hold = "10m""#),
+    ("once_per", r#"once_per = "1h""#),
+    ("on_drop", "on_drop = finish"),
     ("on_lost", "on_lost = finish"),
     ("on_busy", "on_busy = Ok(None)"),
     ("on_error", "on_error = |error| Err(error.into())"),
     ("when", "when = amount > 0"),
     ("lease", "lease = lease"),
+    ("name", r#"name = "orders""#),
+    ("label", "label = request_id"),
     ("manager", "manager = self.locks"),
     ("crate", "crate = ::lock_core"),
 ];
 
 /// Known options, each given once.
 pub(crate) struct Options {
-    pub(crate) shared: Option<Ident>,
+    /// Those that take no value.
+    flags: Vec<Ident>,
     settings: Vec<Setting>,
 }
 
@@ -45,18 +52,22 @@ impl Options {
         Some(self.settings.remove(at))
     }
 
+    pub(crate) fn flag(&self, name: &str) -> Option<Ident> {
+        self.flags.iter().find(|flag| *flag == name).cloned()
+    }
+
     fn parse_one(&mut self, input: ParseStream) -> syn::Result<()> {
         let (name, form) = parse_name(input)?;
-        let mut given = self.settings.iter().map(|setting| &setting.name).chain(&self.shared);
+        let mut given = self.settings.iter().map(|setting| &setting.name).chain(&self.flags);
         if given.any(|earlier| *earlier == name) {
             return Err(Error::new(name.span(), format!("`{name}` is given twice; remove one")));
         }
-        if name == "shared" {
+        if name == form {
             if input.peek(Token![=]) {
-                let fix = "`shared` takes no value; write it alone, or leave it out";
+                let fix = format!("`{name}` takes no value; write it alone, or leave it out");
                 return Err(Error::new(name.span(), fix));
             }
-            self.shared = Some(name);
+            self.flags.push(name);
             return Ok(());
         }
         if input.parse::<Option<Token![=]>>()?.is_none() || at_end_of_option(input) {
@@ -70,7 +81,7 @@ impl Options {
 
 impl Parse for Options {
     fn parse(input: ParseStream) -> syn::Result<Self> {
-        let mut options = Self { shared: None, settings: Vec::new() };
+        let mut options = Self { flags: Vec::new(), settings: Vec::new() };
         while !input.is_empty() {
             options.parse_one(input)?;
             if !at_end_of_option(input) {

@@ -52,7 +52,7 @@ impl Keys {
 }
 
 impl Key {
-    fn new(value: &Expr, function: &Function) -> syn::Result<Self> {
+    pub(super) fn new(value: &Expr, function: &Function) -> syn::Result<Self> {
         match value {
             Expr::Lit(ExprLit { lit: Lit::Str(template), .. }) => {
                 let scope = Scope { function, span: template.span() };

@@ -4,11 +4,11 @@ mod key;
 mod quantity;
 
 use proc_macro2::{Ident, Span};
-use syn::{Error, Expr, Path};
+use syn::{Error, Expr, ExprLit, Lit, Path};
 
 pub(crate) use self::key::{Key, Keys};
 pub(crate) use self::quantity::Quantity;
-use crate::parse::{Function, Options, Setting};
+use crate::parse::{Body, Function, Options, Setting};
 
 /// A checked set of options.
 pub(crate) struct Plan {
@@ -17,7 +17,13 @@ pub(crate) struct Plan {
     pub(crate) name: String,
     /// Each under the name of its option, which is also that of its builder method.
     pub(crate) quantities: Vec<(Ident, Quantity)>,
-    pub(crate) shared: bool,
+    /// Whether one of the keys will do.
+    pub(crate) any: bool,
+    /// Each is also the name of a builder method.
+    pub(crate) flags: Vec<Ident>,
+    pub(crate) label: Option<Key>,
+    /// Where `on_drop = finish` stands, if it does.
+    pub(crate) outlives: Option<Span>,
     pub(crate) renew: Option<Expr>,
     /// A variant of `OnLost`.
     pub(crate) on_lost: Option<Ident>,
@@ -31,7 +37,16 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn new(mut options: Options, function: &Function) -> syn::Result<Self> {
-        let (keys, name) = match (options.take("key"), options.take("keys")) {
+        let (key, keys, any) = (options.take("key"), options.take("keys"), options.take("any"));
+        if let Some(any) = any.as_ref().filter(|_| key.is_some() || keys.is_some()) {
+            let fix = "`any` takes the place of `key` and `keys`; keep one of them";
+            return Err(Error::new(any.name.span(), fix));
+        }
+        if let Some(flag) = options.flag("skip_locked").filter(|_| keys.is_none()) {
+            return Err(Error::new(flag.span(), "`skip_locked` chooses among `keys = …`"));
+        }
+        let (is_one, is_any) = (key.is_some(), any.is_some());
+        let (keys, name) = match (key, keys.or(any)) {
             (Some(key), None) => {
                 let key = key::uncovered(key.value);
                 (Keys::one(&key, function)?, key::name(&key))
@@ -51,13 +66,16 @@ impl Plan {
         };
 
         let mut quantities = Vec::new();
-        for option in ["ttl", "wait", "min_hold", "max_hold"] {
+        for option in ["ttl", "wait", "min_hold", "max_hold", "once_per"] {
             if let Some(setting) = options.take(option) {
+                if option == "once_per" && !is_one {
+                    return Err(Error::new(setting.name.span(), "`once_per` takes one `key`"));
+                }
                 quantities.push((setting.name.clone(), Quantity::duration(setting)?));
             }
         }
         if let Some(permits) = options.take("permits") {
-            if options.shared.is_some() {
+            if options.flag("shared").is_some() {
                 let fix = "`shared` and `permits` conflict; keep `shared` for any number of \
                            readers, or `permits` for a limited number of holders";
                 return Err(Error::new(permits.name.span(), fix));
@@ -67,11 +85,18 @@ impl Plan {
 
         Ok(Self {
             keys,
-            name,
+            name: options.take("name").map(given_name).transpose()?.unwrap_or(name),
             quantities,
-            shared: options.shared.is_some(),
+            any: is_any,
+            flags: ["shared", "skip_locked"].iter().filter_map(|it| options.flag(it)).collect(),
+            label: options.take("label").map(|it| Key::new(&it.value, function)).transpose()?,
+            outlives: options
+                .take("on_drop")
+                .map(|it| on_drop(it, function))
+                .transpose()?
+                .flatten(),
             renew: options.take("renew").map(condition).transpose()?,
-            on_lost: options.take("on_lost").map(on_lost).transpose()?,
+            on_lost: options.take("on_lost").map(|it| on_lost(it, function)).transpose()?,
             on_busy: options.take("on_busy").map(|setting| setting.value),
             on_error: options.take("on_error").map(|setting| setting.value),
             when: options.take("when").map(condition).transpose()?,
@@ -84,7 +109,7 @@ impl Plan {
 
 fn condition(Setting { name, value }: Setting) -> syn::Result<Expr> {
     match &value {
-        Expr::Lit(literal) if !matches!(literal.lit, syn::Lit::Bool(_)) => {
+        Expr::Lit(literal) if !matches!(literal.lit, Lit::Bool(_)) => {
             let fix = format!("`{name}` takes `true`, `false` or a `bool` expression, unquoted");
             Err(Error::new_spanned(value, fix))
         }
@@ -92,8 +117,38 @@ fn condition(Setting { name, value }: Setting) -> syn::Result<Expr> {
     }
 }
 
-fn on_lost(setting: Setting) -> syn::Result<Ident> {
+fn given_name(setting: Setting) -> syn::Result<String> {
+    match &setting.value {
+        Expr::Lit(ExprLit { lit: Lit::Str(name), .. }) => Ok(name.value()),
+        other => Err(Error::new_spanned(
+            other,
+            r#"`name` takes a string literal, as in `name = "orders"`"#,
+        )),
+    }
+}
+
+fn on_drop(setting: Setting, function: &Function) -> syn::Result<Option<Span>> {
+    let fix = match bare_name(&setting.value) {
+        _ if matches!(function.body, Body::Plain) => {
+            "a plain `fn` is never dropped half-way; leave out `on_drop`"
+        }
+        Some(choice) if choice == "cancel" => return Ok(None),
+        Some(choice) if choice == "finish" => return Ok(Some(choice.span())),
+        _ => {
+            "write `on_drop = cancel` to drop the body with its caller, or `on_drop = finish` to let it end"
+        }
+    };
+    Err(Error::new_spanned(setting.value, fix))
+}
+
+fn on_lost(setting: Setting, function: &Function) -> syn::Result<Ident> {
     match bare_name(&setting.value) {
+        Some(choice) if choice == "cancel" && matches!(function.body, Body::Plain) => {
+            Err(Error::new(
+                choice.span(),
+                "a plain `fn` cannot be stopped; leave out `on_lost` to get `Lost` after it has ended",
+            ))
+        }
         Some(choice) if choice == "cancel" => Ok(Ident::new("Cancel", Span::call_site())),
         Some(choice) if choice == "finish" => Ok(Ident::new("Finish", Span::call_site())),
         _ => Err(Error::new_spanned(

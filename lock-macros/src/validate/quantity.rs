@@ -85,8 +85,8 @@ fn within_limits(option: &str, duration: Duration) -> Result<Duration, String> {
     // Spelt out, which shows that a bare number counts seconds.
     let written = humantime::format_duration(duration);
     match option {
-        "ttl" if !(MIN_TTL..=MAX_TTL).contains(&duration) => {
-            Err(format!("`ttl` must be from 50 ms to 30 days, not {written}"))
+        "ttl" | "once_per" if !(MIN_TTL..=MAX_TTL).contains(&duration) => {
+            Err(format!("`{option}` must be from 50 ms to 30 days, not {written}"))
         }
         "min_hold" if duration > MAX_TTL => {
             Err(format!("`min_hold` must be at most 30 days, not {written}"))

@@ -9,6 +9,7 @@ mod futures;
 mod hygiene;
 mod keys;
 mod options;
+mod plain;
 mod return_types;
 mod traits;
 

@@ -45,8 +45,12 @@ decided AS MATERIALIZED (
     -- Renewals alone serve nobody and remove nobody.
     LATERAL (SELECT r.revoke IS NOT NULL OR r.json -> 1 @? '$[*] ? (@.verb != "renew")' AS settles) AS s,
     LATERAL (
+        -- An adoption renames its predecessor, which then draws a new token.
         WITH stored AS (
-            SELECT part.holds, e.*,
+            SELECT part.holds, e.state, e.expires, e.route, e.alive_until, e.lease,
+                coalesce(heir.owner, e.owner) AS owner, coalesce(heir.who, e.who) AS who,
+                CASE WHEN heir.owner IS NULL THEN e.number END AS number,
+                CASE WHEN heir.owner IS NULL THEN e.since END AS since,
                 CASE WHEN r.meant IS NULL OR r.meant = e.number THEN r.revoke END AS revoke
             FROM (VALUES
                 (true, CASE WHEN r.owner IS NULL THEN r.json -> 0 -> 'holders' ELSE jsonb_build_array(
@@ -54,11 +58,17 @@ decided AS MATERIALIZED (
                         'number', r.fence, 'since', r.since, 'expires', r.expires, 'who', r.json -> 0)
                 ) END),
                 (false, r.json -> 0 -> 'waiters')
-            ) AS part (holds, entries),
-            jsonb_to_recordset(part.entries) AS e (
+            ) AS part (holds, entries)
+            CROSS JOIN jsonb_to_recordset(part.entries) AS e (
                 owner text, state text, number bigint, since bigint, expires bigint, who jsonb,
                 route jsonb, alive_until bigint, lease bigint
             )
+            LEFT JOIN (
+                SELECT DISTINCT ON (predecessor) *
+                FROM jsonb_to_recordset(r.json -> 1) AS c (owner text, who jsonb, predecessor text)
+                WHERE predecessor IS NOT NULL
+            ) AS heir ON heir.predecessor = e.owner || ' ' || e.number AND part.holds
+                AND e.state = 'active' AND heir.who -> 'mode' = e.who -> 'mode'
             WHERE e.expires > r.moment OR NOT s.settles
         ),
         -- Every acquire that does not hold the key joins the queue, if only for this statement.
@@ -74,7 +84,8 @@ decided AS MATERIALIZED (
                 CASE WHEN e.holds AND e.revoke IS NOT NULL THEN 'revoked'
                     WHEN e.holds AND c.verb = 'release' THEN 'lingering'
                     ELSE coalesce(e.state, 'active') END AS state,
-                CASE WHEN e.holds IS NOT TRUE THEN
+                CASE WHEN e.holds IS NOT TRUE AND c.predecessor IS NOT NULL THEN 0
+                    WHEN e.holds IS NOT TRUE THEN
                         CASE c.verb WHEN 'acquire' THEN r.moment + coalesce(c.place, 1)
                             WHEN 'release' THEN 0 ELSE coalesce(e.expires, 0) END
                     WHEN e.revoke = 'now' OR (e.revoke IS NOT NULL AND e.state = 'lingering') THEN 0
@@ -88,15 +99,19 @@ decided AS MATERIALIZED (
                 CASE c.verb WHEN 'acquire' THEN c.length ELSE e.lease END AS lease
             FROM stored AS e FULL JOIN jsonb_to_recordset(r.json -> 1) AS c (
                 call int, owner text, verb text, length bigint, place bigint, alive_for bigint,
-                ticket bigint, who jsonb, route jsonb
+                ticket bigint, who jsonb, route jsonb, predecessor text
             ) USING (owner)
         ),
         lined_up AS (
             SELECT *, row_number() OVER line AS position,
                 count(*) FILTER (WHERE mode <> 'observer') OVER line AS takers,
-                count(*) OVER (PARTITION BY gone, mode ORDER BY NOT holds, number, call ROWS UNBOUNDED PRECEDING) AS seat,
-                first_value(mode) OVER (PARTITION BY gone ORDER BY mode = 'observer', NOT holds, number, call) AS held_as
-            FROM (SELECT *, expires = 0 OR (s.settles AND expires <= r.moment) AS gone FROM applied) AS a
+                count(*) OVER (PARTITION BY gone, kind ORDER BY NOT holds, number, call ROWS UNBOUNDED PRECEDING) AS seat,
+                first_value(kind) OVER (PARTITION BY gone ORDER BY mode = 'observer', NOT holds, number, call) AS held_as
+            FROM (
+                SELECT *, split_part(mode, '(', 1) AS kind,
+                    expires = 0 OR (s.settles AND expires <= r.moment) AS gone
+                FROM applied
+            ) AS a
             WINDOW line AS (PARTITION BY gone ORDER BY NOT holds, number, call ROWS UNBOUNDED PRECEDING)
         ),
         -- The queue is served up to the first waiter that does not fit and will stay.
@@ -104,11 +119,10 @@ decided AS MATERIALIZED (
             SELECT *, s.settles AND NOT gone AND NOT holds AND fits
                 AND bool_and(holds OR fits OR leaves) OVER (PARTITION BY gone ORDER BY position) AS served
             FROM lined_up,
-            LATERAL (SELECT mode <> held_as AND mode LIKE 'permits%' AND held_as LIKE 'permits%' AS differs) AS p,
-            LATERAL (SELECT asks AND NOT holds AND (never_queues OR differs) AS leaves,
+            LATERAL (SELECT asks AND NOT holds AND never_queues AS leaves,
                 CASE mode WHEN 'observer' THEN takers = 0 WHEN 'shared' THEN mode = held_as
                     WHEN 'exclusive' THEN mode = held_as AND seat = 1
-                    ELSE mode = held_as AND seat <= btrim(mode, 'permits()')::bigint END AS fits
+                    ELSE kind = held_as AND seat <= btrim(mode, 'permits()')::bigint END AS fits
             ) AS f
             ORDER BY position
         ),
@@ -139,7 +153,7 @@ decided AS MATERIALIZED (
                 WHEN verb = 'acquire' THEN CASE
                     WHEN served AND mode = 'observer' THEN 'vacant'
                     WHEN served OR (holds AND state = 'active') THEN 'granted'
-                    WHEN holds THEN 'busy' WHEN differs THEN held_as WHEN leaves THEN 'busy'
+                    WHEN holds OR leaves THEN 'busy'
                     ELSE 'queued' END
                 WHEN held IS NOT TRUE OR (verb = 'renew' AND old_state = 'lingering') THEN 'not_held'
                 WHEN old_state = 'revoked' THEN 'revoked' ELSE 'done' END,

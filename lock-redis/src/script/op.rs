@@ -53,7 +53,6 @@ pub(crate) enum Answer {
     Queued { ticket: u64, notified: bool },
     Busy,
     Vacant,
-    PermitsDiffer { in_use: u32 },
     Done,
     NotHeld,
     Revoked,

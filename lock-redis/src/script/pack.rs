@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lock_core::Mode;
-use lock_core::backend::{Revocation, round_up};
+use lock_core::backend::{Predecessor, Revocation, round_up};
 use redis::Cmd;
 
 use super::op::{Action, Delivery, Member, Op};
@@ -117,7 +117,10 @@ impl Packer<'_> {
                     out.extend_from_slice(itoa::Buffer::new().format(millis(time)).as_bytes());
                     out.push(b' ');
                 }
-                out.extend(claim.ticket().iter().flat_map(|it| format!("{it:016}").into_bytes()))
+                out.extend(claim.ticket().iter().flat_map(|it| format!("{it:016}").into_bytes()));
+                if let Some(Predecessor { owner, fence }) = claim.predecessor() {
+                    out.extend(format!(" {owner}{fence:016}").bytes());
+                }
             });
         }
         args.command

@@ -52,7 +52,6 @@ fn unpack_exception(
         (b"queued", &Value::Int(ticket)) => {
             Ok(Answer::Queued { ticket: ticket as u64, notified: false })
         }
-        (b"permits", &Value::Int(in_use)) => Ok(Answer::PermitsDiffer { in_use: in_use as u32 }),
         (b"count", &Value::Int(count)) => Ok(Answer::Count(count as usize)),
         (b"busy", _) => Ok(Answer::Busy),
         (b"vacant", _) => Ok(Answer::Vacant),

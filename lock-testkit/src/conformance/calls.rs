@@ -127,3 +127,15 @@ pub async fn a_successor_leads_after_a_resignation(fixture: &Fixture) {
     assert!(second.changed().await.unwrap());
     assert!(second.lease().unwrap().fence() > first_term);
 }
+
+pub async fn blocking_and_lent_bodies_reenter_and_keep_the_lock(fixture: &Fixture) {
+    let (locks, rival, key) = (fixture.manager().await, fixture.manager().await, fixture.key("k"));
+    let (outer, inner) = (locks.lock(&key), locks.lock(&key).wait(Duration::ZERO));
+    let blocking = || {
+        outer.run_blocking(|lease| (lease.fence(), lease.scope(inner.run(async |it| it.fence()))))
+    };
+    let (fence, lent) = tokio::task::spawn_blocking(blocking).await.unwrap().unwrap();
+    assert!(rival.lock(&key).try_acquire().await.unwrap().is_none());
+    assert_eq!(tokio::spawn(lent).await.unwrap().unwrap().unwrap(), fence);
+    assert!(rival.lock(&key).try_acquire().await.unwrap().is_some());
+}

@@ -16,6 +16,7 @@ pub enum Feature {
     MinHold,
     Queue,
     Inspection,
+    Tickets,
 }
 
 fn features(has: Capabilities) -> Vec<Feature> {
@@ -38,10 +39,11 @@ pub fn run(
     runtime().block_on(async {
         let fixture = fixture.await;
         let checks = async {
-            let offered = features(match fixture.offers {
-                Some(stated) => stated,
-                None => fixture.backend().await.capabilities(),
-            });
+            let declared = fixture.backend().await.capabilities();
+            let mut offered = features(fixture.offers.unwrap_or(declared));
+            // `Capabilities::FULL` leaves them out, so a fixture need not state them.
+            let has_tickets = declared.tickets || fixture.offers.is_some_and(|it| it.tickets);
+            offered.extend(has_tickets.then_some(Feature::Tickets));
             match needs.iter().find(|feature| !offered.contains(feature)) {
                 None => case(&fixture).await,
                 Some(&lacking) => check_refusal(&fixture, lacking).await,
@@ -59,6 +61,7 @@ async fn check_refusal(fixture: &Fixture, feature: Feature) {
         Feature::Permits => lock.permits(2).acquire().await.err(),
         Feature::MinHold => lock.min_hold(LONG).acquire().await.err(),
         Feature::Queue => lock.wait_free().await.err(),
+        Feature::Tickets => lock.acquire().await.unwrap().into_ticket().await.err(),
         Feature::Inspection => locks.inspect(&fixture.key("k")).await.err(),
     };
     assert!(matches!(refusal, Some(LockError::Invalid { .. })), "{feature:?} gave {refusal:?}");

@@ -68,16 +68,42 @@ pub async fn permits_admit_exactly_their_number(fixture: &Fixture) {
     assert!(locks.lock(&key).permits(3).try_acquire().await.unwrap().is_none());
 }
 
-pub async fn permits_that_disagree_are_an_error(fixture: &Fixture) {
-    let (locks, key) = (fixture.manager().await, fixture.key("k"));
-    let holder = locks.lock(&key).permits(3).acquire().await.unwrap();
-    let error = locks.lock(&key).permits(4).acquire().await.unwrap_err();
-    assert!(
-        matches!(&error, LockError::Invalid { reason, .. } if reason.contains("permits(3)")),
-        "{error}"
-    );
-    holder.release().await.unwrap();
-    assert!(locks.lock(&key).permits(4).try_acquire().await.unwrap().is_some());
+pub async fn each_caller_is_admitted_by_its_own_number_of_permits(fixture: &Fixture) {
+    let (locks, mut holders) = (fixture.manager().await, Vec::new());
+    let attempt =
+        async |permits| locks.lock(fixture.key("k")).permits(permits).try_acquire().await.unwrap();
+    for (permits, admitted) in
+        [(2, true), (4, true), (2, false), (3, true), (3, false), (4, true), (4, false)]
+    {
+        let holder = attempt(permits).await;
+        assert_eq!(
+            holder.is_some(),
+            admitted,
+            "{} hold, under a limit of {permits}",
+            holders.len()
+        );
+        holders.extend(holder);
+    }
+    let waiter = tokio::spawn(locks.lock(fixture.key("k")).permits(1).acquire());
+    while let Some(holder) = holders.pop() {
+        assert!(!waiter.is_finished());
+        holder.release().await.unwrap();
+    }
+    waiter.await.unwrap().unwrap().release().await.unwrap();
+}
+
+pub async fn once_per_lets_one_call_through_in_each_period(fixture: &Fixture) {
+    let (a, b) = (fixture.manager().await, fixture.manager().await);
+    let (period, began, mut runs) = (SHORT, Instant::now(), 0);
+    while runs < 3 {
+        let calls =
+            [&a, &b].map(|locks| locks.lock(fixture.key("k")).once_per(period).run(|_| async {}));
+        let outcomes = join_all(calls).await;
+        assert!(outcomes.iter().all(|it| it.as_ref().err().is_none_or(LockError::is_busy)));
+        runs += outcomes.iter().flatten().count() as u32;
+        assert!(runs <= 2 + began.elapsed().div_duration_f64(period) as u32, "{runs} runs so soon");
+        tokio::time::sleep(period / 10).await;
+    }
 }
 
 pub async fn min_hold_outlasts_the_call(fixture: &Fixture) {

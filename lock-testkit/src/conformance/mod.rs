@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "the name of a case says what it checks")]
 
 mod calls;
+mod choices;
 mod features;
 mod fixture;
 mod inspection;
@@ -14,6 +15,7 @@ mod lost_replies;
 mod queue;
 mod steps;
 mod tap;
+mod tickets;
 mod wake_ups;
 
 #[doc(hidden)]
@@ -24,12 +26,14 @@ pub use fixture::Fixture;
 #[doc(hidden)]
 pub mod cases {
     pub use super::calls::*;
+    pub use super::choices::*;
     pub use super::features::the_backend_offers_what_its_fixture_states;
     pub use super::inspection::*;
     pub use super::kinds::*;
     pub use super::leases::*;
     pub use super::lost_replies::*;
     pub use super::queue::*;
+    pub use super::tickets::*;
     pub use super::wake_ups::*;
 }
 
@@ -70,6 +74,9 @@ macro_rules! conformance {
             several_keys_never_deadlock []
             several_keys_keep_nothing_on_failure []
             a_nested_call_reenters []
+            blocking_and_lent_bodies_reenter_and_keep_the_lock []
+            lock_any_holds_exactly_one_key_and_waits_for_the_first_free []
+            skip_locked_takes_the_keys_that_are_free []
             a_successor_leads_after_a_resignation []
             a_call_survives_the_loss_of_each_reply []
             a_repeated_acquire_restarts_the_lease []
@@ -89,9 +96,13 @@ macro_rules! conformance {
             each_reader_has_its_own_expiry [Shared]
             a_waiting_writer_holds_back_later_readers [Shared Queue]
             permits_admit_exactly_their_number [Permits]
-            permits_that_disagree_are_an_error [Permits]
+            each_caller_is_admitted_by_its_own_number_of_permits [Permits]
             min_hold_outlasts_the_call [MinHold]
             min_hold_survives_a_crash [MinHold]
+            once_per_lets_one_call_through_in_each_period [MinHold]
+            a_ticket_that_is_delivered_many_times_makes_one_holder [Tickets]
+            an_adoption_takes_over_only_the_lease_that_it_names [Tickets]
+            an_adopted_permit_leaves_the_other_holders_as_they_were [Tickets Permits]
             inspection_shows_holders [Inspection]
             inspection_shows_waiters [Inspection Queue]
             listing_finds_keys_by_literal_prefix [Inspection]

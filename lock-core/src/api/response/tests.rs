@@ -11,7 +11,7 @@ fn cases() -> [(LockError, u16, i32); 8] {
         (LockError::shutting_down("secret"), 503, 14),
         (LockError::invalid_keys("secret", "secret".into()), 400, 3),
         (LockError::invalid("secret", "secret"), 500, 13),
-        (LockError::lost("secret", LossReason::Gone, true, None), 500, 13),
+        (LockError::lost("secret", LossReason::Gone, true), 500, 13),
         (LockError::deadlock("secret", Mode::Shared, Mode::Exclusive), 500, 13),
         (LockError::NoManager, 500, 13),
     ]

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use self::roster::{Ranked, Roster};
 use super::answer::{Acquisition, Release, Renewal};
-use super::claim::{Caller, Claim};
+use super::claim::{Caller, Claim, Predecessor};
 use super::inspection::{HolderInfo, HolderState, LockInfo, Revocation, WaiterInfo};
 use super::mode::Mode;
 use super::notices::Handoff;
@@ -69,7 +69,8 @@ impl Ranked for Waiter {
     }
 }
 
-/// Everything that a store keeps about one key. All holders have the same mode.
+/// Everything that a store keeps about one key. All holders have the same mode, but for
+/// their numbers of permits.
 #[derive(Clone, Debug, Default)]
 pub struct KeyState {
     holders: Roster<Holder>,
@@ -168,37 +169,56 @@ impl KeyState {
             return answer;
         }
 
+        if let Some(predecessor) = claim.predecessor() {
+            return self.adopt(claim, predecessor, step);
+        }
+
         let place =
             self.waiters.remove(claim.owner()).filter(|Waiter(place, _)| place.expires > step.now);
         if place.is_none() && self.waiters.len() == 0 && self.admits(claim.mode()) {
             if claim.mode() == Mode::Observer {
                 return Acquisition::Vacant;
             }
-            let holder = step.entry(claim, claim.lease());
-            let fence = holder.number;
-            self.holders.insert(Holder(holder));
-            return Acquisition::Granted { fence };
+            return self.grant(claim, step);
         }
 
-        let refusal = match (claim.mode(), self.held_as(), claim.place()) {
-            (Mode::Permits(wanted), Some(Mode::Permits(in_use)), _) if wanted != in_use => {
-                Acquisition::PermitsDiffer { in_use }
-            }
-            (_, _, None) => Acquisition::Busy,
-            (_, _, Some(lasting)) => {
-                let waiter = match place {
-                    Some(Waiter(place, _)) => Entry { expires: step.after(lasting), ..place },
-                    None => step.entry(claim, lasting),
-                };
-                let ticket = waiter.number;
-                let alive = Alive { until: step.after(claim.alive_for()), lease: claim.lease() };
-                self.waiters.insert(Waiter(waiter, Some(alive)));
-                return Acquisition::Queued { ticket, notified: false };
-            }
-        };
+        if let Some(lasting) = claim.place() {
+            let waiter = match place {
+                Some(Waiter(place, _)) => Entry { expires: step.after(lasting), ..place },
+                None => step.entry(claim, lasting),
+            };
+            let ticket = waiter.number;
+            let alive = Alive { until: step.after(claim.alive_for()), lease: claim.lease() };
+            self.waiters.insert(Waiter(waiter, Some(alive)));
+            return Acquisition::Queued { ticket, notified: false };
+        }
         // A writer that leaves the head of the queue lets in the readers behind it.
         self.settle(step);
-        refusal
+        Acquisition::Busy
+    }
+
+    fn adopt(
+        &mut self,
+        claim: &Claim,
+        predecessor: Predecessor,
+        step: &mut Step<impl FnMut() -> u64>,
+    ) -> Acquisition {
+        let expected = (HolderState::Active, predecessor.fence, claim.mode());
+        if self
+            .holder(predecessor.owner)
+            .is_none_or(|it| (it.state, it.number, it.mode) != expected)
+        {
+            return Acquisition::Busy;
+        }
+        self.holders.remove(predecessor.owner);
+        self.grant(claim, step)
+    }
+
+    fn grant(&mut self, claim: &Claim, step: &mut Step<impl FnMut() -> u64>) -> Acquisition {
+        let holder = step.entry(claim, claim.lease());
+        let fence = holder.number;
+        self.holders.insert(Holder(holder));
+        Acquisition::Granted { fence }
     }
 
     /// Applies [`LockBackend::renew`](super::LockBackend::renew). It serves nobody in the queue.
@@ -337,8 +357,8 @@ impl KeyState {
     fn admits(&self, wanted: Mode) -> bool {
         match (self.held_as(), wanted) {
             (None, _) | (Some(Mode::Shared), Mode::Shared) => true,
-            (Some(Mode::Permits(in_use)), Mode::Permits(permits)) => {
-                in_use == permits && self.holders.len() < permits as usize
+            (Some(Mode::Permits(_)), Mode::Permits(permits)) => {
+                self.holders.len() < permits as usize
             }
             _ => false,
         }

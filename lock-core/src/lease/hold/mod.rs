@@ -3,6 +3,7 @@
 //! Everything here is a function of state and time. The watchdog and the caller do the I/O.
 
 mod events;
+mod sharing;
 
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Weak};
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tracing::Span;
 
+use self::sharing::Turnstiles;
 use super::options::LeaseOptions;
 use super::renewal_state::{Doubts, RenewalState};
 use crate::backend::{BackendError, Claimant};
@@ -52,7 +54,7 @@ impl Loss {
     }
 
     pub(crate) fn into_error(self, finished: bool) -> LockError {
-        LockError::lost(&self.claimant.key, self.reason, finished, self.last_failure)
+        LockError::lost_after(&self.claimant.key, self.reason, finished, self.last_failure)
             .about(self.name, self.shows_key)
     }
 }
@@ -63,6 +65,8 @@ pub(crate) struct Hold {
     pub(crate) clock: Clock,
     /// Which part of the watchdog's schedule has it.
     pub(crate) shard: u8,
+    /// That of the first key.
+    pub(crate) claimant: Arc<Claimant>,
     origin: Origin,
     state: Mutex<State>,
 }
@@ -89,6 +93,7 @@ struct State {
     /// Its call's, while that lasts.
     span: Weak<Span>,
     reported_long: bool,
+    turnstiles: Option<Box<Turnstiles>>,
 }
 
 #[derive(Clone, Copy)]
@@ -136,6 +141,7 @@ impl Hold {
         renew_at: Tick,
         in_flight: Entered,
     ) -> Self {
+        let claimant = Arc::clone(&grant.claimant);
         let state = State {
             valid_until: grant.valid_until,
             grants: SmallVec::from_buf([grant]),
@@ -149,11 +155,13 @@ impl Hold {
             in_flight: Some(in_flight),
             span: Weak::new(),
             reported_long: false,
+            turnstiles: None,
         };
         Self {
             options,
             clock,
             shard: local_shard(),
+            claimant,
             origin: origin.clone(),
             state: Mutex::new(state),
         }
@@ -191,6 +199,10 @@ impl Hold {
         let state = self.state.lock();
         let index = state.grants.binary_search_by(|grant| (*grant.claimant.key).cmp(key)).ok()?;
         Some(state.grants[index].fence)
+    }
+
+    pub(crate) fn keys(&self) -> Vec<String> {
+        self.state.lock().grants.iter().map(|grant| grant.claimant.key.clone()).collect()
     }
 
     /// The index of the first key that is `chosen`.
@@ -272,10 +284,6 @@ impl Hold {
             }
             ended.await;
         }
-    }
-
-    pub(crate) fn add_user(&self) {
-        self.state.lock().users += 1;
     }
 
     /// The last user to leave ends the hold and gets what remains.

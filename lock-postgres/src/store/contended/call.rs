@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_core::Mode;
 use lock_core::backend::{Acquisition, Claim, Release, Renewal, Revocation};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +52,8 @@ struct AcquireArgument {
     place: Option<i64>,
     alive_for: i64,
     ticket: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    predecessor: Option<String>,
     who: Who,
     route: Route,
 }
@@ -70,6 +71,7 @@ impl Call {
             place: claim.place().map(micros),
             alive_for: micros(claim.alive_for()),
             ticket: claim.ticket().map(bigint),
+            predecessor: claim.predecessor().map(|it| format!("{} {}", it.owner, it.fence)),
             who: Who::new(claim.mode(), &claim.caller()),
             route: *route,
         });
@@ -88,11 +90,10 @@ pub(super) enum Answer {
 }
 
 pub(super) fn acquisition(word: &str, number: u64) -> Acquisition {
-    match (word, word.parse()) {
-        ("granted", _) => Acquisition::Granted { fence: number },
-        ("queued", _) => Acquisition::Queued { ticket: number, notified: true },
-        ("vacant", _) => Acquisition::Vacant,
-        (_, Ok(Mode::Permits(in_use))) => Acquisition::PermitsDiffer { in_use },
+    match word {
+        "granted" => Acquisition::Granted { fence: number },
+        "queued" => Acquisition::Queued { ticket: number, notified: true },
+        "vacant" => Acquisition::Vacant,
         _ => Acquisition::Busy,
     }
 }

@@ -80,7 +80,8 @@ impl ContendedKeys {
     pub(crate) async fn acquire(&self, claim: &Claim) -> Result<Option<Acquisition>, BackendError> {
         let route = self.route();
         let Some((word, number)) = self.submit(Verb::Acquire, claim, route).await? else {
-            return Ok((claim.mode() == Mode::Observer).then_some(Acquisition::Vacant));
+            let vacancy = (claim.mode() == Mode::Observer).then_some(Acquisition::Vacant);
+            return Ok(claim.predecessor().map(|_| Acquisition::Busy).or(vacancy));
         };
         let answer = call::acquisition(&word, number);
         match answer {

@@ -3,8 +3,9 @@
 -- KEYS  the token counter; the index of keys that have a queue; the plain key of each call.
 -- ARGV  how many calls, from the first, are releases; the caller's listener, followed by the hash
 --       tag of each call in six columns; a subject for each call; then, for each run of like
---       acquires: its last call, its lease in ms, its description, and "<place> <alive> <ticket>",
---       which is its place in ms, the ms for which it counts as alive, and any ticket to present.
+--       acquires: its last call, its lease in ms, its description, and "<place> <alive> <ticket>
+--       <predecessor>", which is its place in ms, the ms for which it counts as alive, any ticket
+--       to present, and the owner and token of any holder that it adopts from.
 --
 -- A subject is "dl1:h<owner>", or else "dl1:keep <owner> <ms>" or "dl1:revoke graceful|now
 -- [<token>]" for a release. A subject, a description and a token make a record. An observer's lease is 0, and so is
@@ -62,7 +63,7 @@ if releases < calls then
   local first, deferred = releases + 1, nil
   for run = calls + 3, #ARGV, 4 do
     local last, lease = ARGV[run] + 0, ARGV[run + 1]
-    local tail = token and lease ~= '0' and ARGV[run + 2] .. token
+    local tail = token and lease ~= '0' and #ARGV[run + 3] < 48 and ARGV[run + 2] .. token
     for i = first, last do
       local key = KEYS[2 + i]
       if not tail or (queued and queued[i]) or (deferred and deferred[key])
@@ -204,7 +205,8 @@ local function put_waiter(owner, ticket, record, lease, place, alive)
 end
 
 local function admits(mode)
-  return not held or (held == mode and (mode == 's' or size < (tonumber(sub(mode, 2)) or 0)))
+  return not held or (held == 's' and mode == 's')
+    or (sub(held, 1, 1) == 'p' and size < (tonumber(sub(mode, 2)) or 0))
 end
 
 -- The whole lease of a waiter that has asked lately, and whose process still listens.
@@ -236,7 +238,19 @@ local function settle()
   return false
 end
 
-local function acquire(record, lease, place, alive, presented)
+local function adopt(record, lease, former, token)
+  local old = record_of(former)
+  if not old or sub(old, 5, 5) ~= 'h' or sub(old, -16) ~= token
+      or match(old, '|(%w+)|') ~= match(record, '|(%w+)|') then
+    return 'busy'
+  end
+  local fence = next_token()
+  remove_holder(former)
+  put_holder(record .. fence, now + lease)
+  return 'granted', fence + 0
+end
+
+local function acquire(record, lease, place, alive, presented, predecessor)
   if refusal then error(refusal, 0) end
   local owner, mode = match(record, '^dl1:h(%x+)|(%w+)|')
   local ticket, expiry = match(call('HGET', waiters, owner) or '', '^(%d+) (%d+)')
@@ -256,6 +270,7 @@ local function acquire(record, lease, place, alive, presented)
     put_holder(own, now + lease)
     return 'granted', sub(own, -16) + 0
   end
+  if predecessor ~= '' then return adopt(record, lease, sub(predecessor, 1, 32), sub(predecessor, 33)) end
   if nobody_waits and admits(mode) then
     if mode == 'o' then return 'vacant' end
     local fence = next_token()
@@ -263,11 +278,9 @@ local function acquire(record, lease, place, alive, presented)
     return 'granted', fence + 0
   end
 
-  local in_use = held ~= mode and sub(mode, 1, 1) == 'p' and match(held, '^p(%d+)$')
-  if in_use or place == '0' then
+  if place == '0' then
     remove_waiter(owner)
     settle()
-    if in_use then return 'permits', in_use + 0 end
     return 'busy'
   end
 
@@ -325,7 +338,7 @@ end
 local function apply(i)
   open(i)
   local subject, run = ARGV[2 + i], runs and runs[i]
-  if run then return acquire(subject .. ARGV[run + 2], ARGV[run + 1], match(ARGV[run + 3], '(%d+) (%d+) (%d*)')) end
+  if run then return acquire(subject .. ARGV[run + 2], ARGV[run + 1], match(ARGV[run + 3], '(%d+) (%d+) (%d*) ?(%x*)')) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
   if sub(subject, 1, 5) == 'dl1:k' then return release(match(subject, ' (%x+) (%d+)')) end
   return revoke(match(subject, ' (%a+) (%d*)'))

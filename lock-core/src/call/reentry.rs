@@ -3,20 +3,17 @@
 //! While a locked body is being polled, its frame is on a thread-local stack. A call that is
 //! first polled during that time is nested in it. Siblings and other tasks never see the frame.
 
-mod turnstile;
-
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::task;
 
-use self::turnstile::{Pass, Turnstile};
 use super::manager_state::ManagerState;
 use super::ownership::Ownership;
+use super::stealing;
 use crate::backend::Mode;
-use crate::error::LockError;
-use crate::error::in_body;
+use crate::error::{LockError, in_body};
+use crate::lease::{Lease, Reentered, ReenteredKey, Turn};
 
 thread_local! {
     /// The task id sets apart tasks of a `LocalSet` that runs inside a body.
@@ -28,26 +25,16 @@ thread_local! {
 pub(crate) struct Frame {
     /// The keys that this call took from the store.
     pub(crate) own: Option<Ownership>,
-    /// Boxed, since most calls neither re-enter nor are re-entered.
+    /// Boxed, since most calls do not re-enter.
     nesting: Option<Box<Nesting>>,
+    /// Its body is a closure, and not a future.
+    blocks: bool,
 }
 
 #[derive(Default)]
 struct Nesting {
     /// The keys that this call re-entered, in key order.
     reentered: Vec<(Arc<Turn>, Ownership)>,
-    /// Where the calls nested directly in this one take turns, by key.
-    turnstiles: HashMap<String, Arc<Turnstile>>,
-}
-
-/// A nested call's right to run.
-struct Turn {
-    key: String,
-    mode: Mode,
-    turnstile: Arc<Turnstile>,
-    /// The enclosing call's own turn. A nested future that outlives that call keeps it.
-    above: Option<Arc<Turn>>,
-    passes: Vec<Pass>,
 }
 
 /// A key that an enclosing call holds, before the nested call has had its turn.
@@ -67,19 +54,38 @@ impl Reentry {
 
     /// Waits until the calls that run beside this one allow it.
     pub(crate) async fn take_turn(&mut self) {
-        let turn = &mut self.turn;
-        let shared = turn.mode == Mode::Shared;
-        turn.passes.push(turn.turnstile.enter(shared).await);
-        // A writer inside a reader must also see off the readers beside that one.
-        let mut above = turn.above.as_deref().filter(|_| !shared);
-        while let Some(reader) = above.filter(|turn| turn.mode == Mode::Shared) {
-            turn.passes.push(reader.turnstile.upgrade().await);
-            above = reader.above.as_deref();
-        }
+        self.turn.take().await;
     }
 }
 
 impl Frame {
+    /// A second use of all that the call of `lease` has, unless that call is over.
+    pub(crate) fn borrowing<K>(lease: &Lease<K>) -> Option<Self> {
+        let mut frame = Self::default();
+        if let Some(own) = lease.own() {
+            frame.own = Some(Ownership::borrow(own)?);
+        }
+        for ReenteredKey { turn, hold, .. } in lease.reentered.iter().flat_map(|it| &it.keys) {
+            let entry = (turn.upgrade()?, Ownership::borrow(hold)?);
+            frame.nesting.get_or_insert_default().reentered.push(entry);
+        }
+        Some(frame)
+    }
+
+    /// What a lease needs, to lend the keys that this call re-entered.
+    pub(crate) fn view(&self) -> Option<Arc<Reentered>> {
+        let keys = self.nesting.as_ref()?.reentered.iter().map(|(turn, ownership)| ReenteredKey {
+            key: turn.key.clone(),
+            turn: Arc::downgrade(turn),
+            hold: Arc::clone(&ownership.hold),
+        });
+        Some(Arc::new(Reentered { has_own: self.own.is_some(), keys: keys.collect() }))
+    }
+
+    pub(crate) fn manager(&self) -> Option<&Arc<ManagerState>> {
+        self.ownerships().next().map(|ownership| &ownership.manager)
+    }
+
     /// Keys must be added in ascending order.
     pub(crate) fn add(&mut self, reentry: Reentry) {
         self.nesting
@@ -119,8 +125,16 @@ impl Frame {
         if locked { in_body::as_body(poll) } else { poll() }
     }
 
+    /// Like [`enclose`](Self::enclose), for a whole body that blocks.
+    pub(crate) fn enclose_blocking<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        let (mut body, mut value) = (Some(body), None);
+        self.blocks = true;
+        self.enclose(|| stealing::as_blocking_body(&mut || value = body.take().map(|body| body())));
+        value.expect("it has been called")
+    }
+
     fn belongs_to(&self, manager: &Arc<ManagerState>) -> bool {
-        self.ownerships().next().is_some_and(|ownership| Arc::ptr_eq(&ownership.manager, manager))
+        self.manager().is_some_and(|own| Arc::ptr_eq(own, manager))
     }
 
     fn holder_of(&self, key: &str) -> Option<(&Ownership, Option<&Arc<Turn>>)> {
@@ -133,43 +147,52 @@ impl Frame {
         Some((ownership, Some(turn)))
     }
 
-    fn reenter(&mut self, key: &str, wanted: Mode) -> Option<Result<Reentry, LockError>> {
+    /// `blocking_depth` counts the blocking bodies from the caller up to this frame.
+    fn reenter(
+        &self,
+        key: &str,
+        wanted: Mode,
+        blocking_depth: usize,
+    ) -> Option<Result<Reentry, LockError>> {
         let (ownership, above) = self.holder_of(key)?;
         let held = ownership.hold.options.mode;
-        if wanted == Mode::Observer || (held != Mode::Exclusive && held != wanted) {
+        let fits = match (held, wanted) {
+            (_, Mode::Observer) => false,
+            (Mode::Exclusive, _) | (Mode::Permits(_), Mode::Permits(_)) => true,
+            _ => held == wanted,
+        };
+        let is_stranger = || {
+            blocking_depth > 0 && held != Mode::Shared && stealing::job_began_within(blocking_depth)
+        };
+        if !fits || is_stranger() {
             return Some(Err(LockError::deadlock(key, held, wanted)));
         }
-        let (ownership, above) = (ownership.lend(), above.cloned());
-        let turnstiles = &mut self.nesting.get_or_insert_default().turnstiles;
-        let turnstile = turnstiles.entry(key.to_owned()).or_default();
-        let turn = Turn {
-            key: key.to_owned(),
-            mode: wanted,
-            turnstile: Arc::clone(turnstile),
-            above,
-            passes: Vec::new(),
+        let turn = match above {
+            Some(above) => Turn::under(above, wanted),
+            None => Turn::at(ownership.hold.turnstile(key), key, wanted),
         };
-        Some(Ok(Reentry { turn, ownership }))
+        Some(Ok(Reentry { turn, ownership: ownership.lend() }))
     }
 }
 
-/// Visits the enclosing calls on `manager`, innermost first.
+/// Visits the enclosing calls on `manager`, innermost first, each with its blocking depth.
 fn with_enclosing<T>(
     manager: &Arc<ManagerState>,
-    visit: impl FnOnce(&mut dyn Iterator<Item = &mut Frame>) -> T,
+    visit: impl FnOnce(&mut dyn Iterator<Item = (&Frame, usize)>) -> T,
 ) -> T {
-    CHAIN.with_borrow_mut(|chain| {
-        let frames = chain.iter_mut().rev();
-        let ours =
-            frames.filter(|(task, frame)| *task == task::try_id() && frame.belongs_to(manager));
-        visit(&mut ours.map(|(_, frame)| frame))
+    CHAIN.with_borrow(|chain| {
+        let mut depth = 0;
+        visit(&mut chain.iter().rev().filter_map(|(task, frame)| {
+            depth += usize::from(frame.blocks);
+            (*task == task::try_id() && frame.belongs_to(manager)).then_some((frame, depth))
+        }))
     })
 }
 
 /// How many enclosing calls took keys from `manager`'s store. `None` when the caller is not nested.
 pub(crate) fn enclosing_holds(manager: &Arc<ManagerState>) -> Option<usize> {
     with_enclosing(manager, |frames| {
-        frames.map(|frame| usize::from(frame.own.is_some())).reduce(|a, b| a + b)
+        frames.map(|(frame, _)| usize::from(frame.own.is_some())).reduce(|a, b| a + b)
     })
 }
 
@@ -179,6 +202,8 @@ pub(crate) fn reenter(
     key: &str,
     mode: Mode,
 ) -> Result<Option<Reentry>, LockError> {
-    with_enclosing(manager, |frames| frames.filter_map(|frame| frame.reenter(key, mode)).next())
-        .transpose()
+    with_enclosing(manager, |frames| {
+        frames.filter_map(|(frame, depth)| frame.reenter(key, mode, depth)).next()
+    })
+    .transpose()
 }
