@@ -97,7 +97,7 @@ impl PostgresBackendBuilder {
     /// They replace libpq's variables and files for authorities, revocation and TLS versions. A
     /// Unix socket still uses no TLS.
     #[cfg(feature = "tls")]
-    pub fn tls(mut self, config: crate::rustls::ClientConfig) -> Self {
+    pub fn tls(mut self, config: lock_tls::rustls::ClientConfig) -> Self {
         self.security = Some(Security::tls(config));
         self
     }

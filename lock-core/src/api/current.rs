@@ -1,19 +1,16 @@
 //! Which manager an annotated call uses: the scope's, the runtime's, or the process's.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use std::thread::{self, ThreadId};
 
 use tokio::runtime::{Handle, Id};
 
 use super::manager::LockManager;
+use super::scoped::{SCOPED, scoped};
 use crate::error::LockError;
 use parking_lot::Mutex;
-
-tokio::task_local! {
-    static SCOPED: LockManager;
-}
 
 /// Where a manager is installed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +39,7 @@ impl LockManager {
     /// [`LockError::NoManager`] if there is none.
     pub fn current() -> Result<Self, LockError> {
         scoped()
+            .map(|state| Self { state })
             .or_else(of_this_runtime)
             .or_else(|| PROCESS.get().cloned())
             .ok_or(LockError::NoManager)
@@ -91,7 +89,7 @@ impl LockManager {
 
     /// Makes this the manager for the annotated calls inside `closure`, on this thread.
     pub fn scope_blocking<T>(&self, closure: impl FnOnce() -> T) -> T {
-        SCOPED.sync_scope(self.clone(), closure)
+        SCOPED.sync_scope(Arc::clone(&self.state), closure)
     }
 
     /// Makes this the manager for the annotated calls inside `future`, but not for tasks that it spawns.
@@ -99,12 +97,8 @@ impl LockManager {
     /// # Cancel safety
     /// The same as `future`'s.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        SCOPED.scope(self.clone(), future)
+        SCOPED.scope(Arc::clone(&self.state), future)
     }
-}
-
-pub(super) fn scoped() -> Option<LockManager> {
-    SCOPED.try_with(LockManager::clone).ok()
 }
 
 fn of_this_runtime() -> Option<LockManager> {

@@ -13,6 +13,7 @@ mod manager;
 mod outlive;
 mod request;
 mod response;
+mod scoped;
 mod ticket;
 
 pub use campaign::Campaign;

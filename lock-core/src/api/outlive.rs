@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use super::current::scoped;
+use super::scoped::{SCOPED, scoped};
 
 /// Polls `run` in place, so that it can re-enter the locks of enclosing calls. If it is dropped
 /// first, `run` goes on as a task.
@@ -16,7 +16,7 @@ where
     Run: Future<Output: Send + 'static> + Send + 'static,
 {
     let run = match scoped() {
-        Some(manager) => manager.scope(run).boxed(),
+        Some(manager) => SCOPED.scope(manager, run).boxed(),
         None => run.boxed(),
     };
     Outliving { run: Some(run), runtime: Handle::try_current().ok() }

@@ -1,5 +1,6 @@
 //! Where nested calls that run side by side take turns on one key.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
@@ -14,6 +15,16 @@ pub(crate) struct Turnstile {
     /// Keeps those outside in arrival order.
     line: Mutex<()>,
     taken: watch::Sender<u64>,
+}
+
+/// By key, where the calls that are nested directly in one holder take turns.
+#[derive(Default)]
+pub(super) struct Turnstiles(HashMap<String, Arc<Turnstile>>);
+
+impl Turnstiles {
+    pub(super) fn of(&mut self, key: &str) -> Arc<Turnstile> {
+        Arc::clone(self.0.entry(key.to_owned()).or_default())
+    }
 }
 
 /// Frees its seats when dropped.

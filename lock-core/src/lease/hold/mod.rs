@@ -13,9 +13,9 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tracing::Span;
 
-use self::sharing::Turnstiles;
 use super::options::LeaseOptions;
 use super::renewal_state::{Doubts, RenewalState};
+use super::turnstile::Turnstiles;
 use crate::backend::{BackendError, Claimant};
 use crate::error::{LockError, LossReason};
 use crate::sync::Entered;

@@ -1,16 +1,11 @@
 //! How nested calls and subtasks come to use a hold.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Hold;
 use crate::lease::turnstile::Turnstile;
 use crate::sync::{Entered, InFlight};
-
-/// By key, where the calls that are nested directly in the holder take turns.
-#[derive(Default)]
-pub(super) struct Turnstiles(HashMap<String, Arc<Turnstile>>);
 
 impl Hold {
     /// For one who has a use of the hold already.
@@ -33,6 +28,6 @@ impl Hold {
 
     pub(crate) fn turnstile(&self, key: &str) -> Arc<Turnstile> {
         let mut state = self.state.lock();
-        Arc::clone(state.turnstiles.get_or_insert_default().0.entry(key.to_owned()).or_default())
+        state.turnstiles.get_or_insert_default().of(key)
     }
 }
