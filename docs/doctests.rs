@@ -29,12 +29,20 @@ mod jobs {}
 mod locks {}
 
 #[cfg(doctest)]
+#[doc = include_str!("mysql.md")]
+mod mysql {}
+
+#[cfg(doctest)]
 #[doc = include_str!("postgres.md")]
 mod postgres {}
 
 #[cfg(doctest)]
 #[doc = include_str!("redis.md")]
 mod redis {}
+
+#[cfg(doctest)]
+#[doc = include_str!("sqlite.md")]
+mod sqlite {}
 
 #[cfg(doctest)]
 #[doc = include_str!("test-servers.md")]

@@ -24,8 +24,8 @@ async fn replica(late_by: u64) -> Result<u32, LockError> {
 async fn main() -> Result<(), LockError> {
     lock_examples::manager().await?.install()?;
     let (a, b, c) = tokio::try_join!(replica(0), replica(1), replica(2))?;
-    // On Redis, a run of this example in the last ten seconds counts too.
-    assert!(a + b + c == 1 || std::env::var("REDIS_URL").is_ok());
+    // In a store, a run of this example in the last ten seconds counts too.
+    assert!(a + b + c == 1 || lock_examples::url().is_some());
     Ok(())
 }
 

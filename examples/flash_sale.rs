@@ -1,32 +1,32 @@
 //! 200 buyers race for 100 items: first with no lock, then with one line more.
 //!
-//! With `REDIS_URL` set, the buyers are spread over four processes, the stock is in Redis, and
-//! in a third round one process is killed while it holds the lock.
+//! With `LOCK_URL` set, the buyers are spread over four processes, and in a third round one process
+//! is killed while it holds the lock. Any store but Redis needs `--features sql`.
 
 use std::error::Error;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lock_core::{LockManager, distributed_lock};
-use redis::AsyncTypedCommands;
-use redis::aio::MultiplexedConnection;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-const STOCK: isize = 100;
+const STOCK: u8 = 100;
 const BUYERS: usize = 200;
 const PROCESSES: usize = 4;
 
 /// Reads the stock and then writes it, so two buyers at once both get the same item.
 async fn buy_unguarded(shop: &Shop) -> Result<()> {
-    let (left, _) = shop.count().await?;
+    let left = shop.left()?;
     if left > 0 {
         tokio::time::sleep(Duration::from_millis(1)).await; // taking the payment
-        shop.sell(left - 1).await?;
+        shop.sell(left - 1)?;
     }
     Ok(())
 }
@@ -44,14 +44,15 @@ async fn hang_until_killed(shop: &Shop) -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let url = std::env::var("REDIS_URL").ok();
-    if let (Some(url), [_, part, item]) = (&url, &*std::env::args().collect::<Vec<_>>()) {
+    let url = lock_examples::url();
+    if let (Some(url), [_, part, books]) = (&url, &*std::env::args().collect::<Vec<_>>()) {
         LockManager::new(lock_connect::connect(url).await?).install()?;
-        return crowd(&Shop::new(item, Some(url)).await?, part, BUYERS / PROCESSES).await;
+        return crowd(&Shop::new(books.into()), part, BUYERS / PROCESSES).await;
     }
 
     lock_examples::manager().await?.install()?;
-    let shop = Shop::new(&format!("flash-sale-{}", std::process::id()), url.as_deref()).await?;
+    let books = tempfile::tempdir()?;
+    let shop = Shop::new(books.path().into());
     let processes =
         if url.is_some() { format!("{PROCESSES} processes") } else { "1 process".to_owned() };
     println!("{BUYERS} buyers in {processes}, {STOCK} items in stock.");
@@ -62,21 +63,20 @@ async fn main() -> Result<()> {
         ("victim", "with the attribute and a crash"),
     ];
     for (part, title) in rounds.into_iter().take(if url.is_some() { 3 } else { 2 }) {
-        shop.restock().await?;
+        shop.restock()?;
         match url {
             Some(_) => in_processes(&shop, part).await?,
             None => crowd(&shop, part, BUYERS).await?,
         }
-        let (_, sold) = shop.count().await?;
-        let verdict = if sold == STOCK {
-            "exactly the stock".to_owned()
-        } else {
-            format!("{} too many", sold - STOCK)
+        let sold = shop.sold()?;
+        let verdict = match sold - i64::from(STOCK) {
+            0 => "exactly the stock".to_owned(),
+            excess => format!("{excess} too many"),
         };
         println!("{title:>30}: sold {sold}, {verdict}");
-        assert!(part == "unguarded" || sold == STOCK);
+        assert!(part == "unguarded" || sold == i64::from(STOCK));
     }
-    shop.close().await
+    Ok(())
 }
 
 async fn crowd(shop: &Shop, part: &str, buyers: usize) -> Result<()> {
@@ -96,7 +96,8 @@ async fn crowd(shop: &Shop, part: &str, buyers: usize) -> Result<()> {
 async fn in_processes(shop: &Shop, part: &str) -> Result<()> {
     let start = |part: &str| {
         Command::new(std::env::current_exe()?)
-            .args([part, &shop.item])
+            .arg(part)
+            .arg(&shop.books)
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
@@ -108,7 +109,7 @@ async fn in_processes(shop: &Shop, part: &str) -> Result<()> {
     if part == "victim" {
         let said = first.stdout.take().ok_or("no output")?;
         BufReader::new(said).lines().next_line().await?.ok_or("the victim never held the lock")?;
-        let (_, sold) = shop.count().await?;
+        let sold = shop.sold()?;
         println!(
             "Killing process {} while it holds the lock, with {sold} sold.",
             first.id().unwrap_or(0)
@@ -123,81 +124,33 @@ async fn in_processes(shop: &Shop, part: &str) -> Result<()> {
     Ok(())
 }
 
+/// Its books are two files: one byte that says how many items are left, and a byte for each sale.
 #[derive(Clone)]
 struct Shop {
     item: String,
-    books: Books,
-}
-
-/// How many items are left, and how many were sold.
-#[derive(Clone)]
-enum Books {
-    Memory(Arc<Mutex<(isize, isize)>>),
-    Redis(MultiplexedConnection),
+    books: PathBuf,
 }
 
 impl Shop {
-    async fn new(item: &str, url: Option<&str>) -> Result<Self> {
-        let books = match url {
-            Some(url) => {
-                let patient = redis::AsyncConnectionConfig::new()
-                    .set_response_timeout(Some(Duration::from_secs(10)));
-                Books::Redis(
-                    redis::Client::open(url)?
-                        .get_multiplexed_async_connection_with_config(&patient)
-                        .await?,
-                )
-            }
-            None => Books::Memory(Arc::default()),
-        };
-        Ok(Self { item: item.to_owned(), books })
+    fn new(books: PathBuf) -> Self {
+        Self { item: books.display().to_string(), books }
     }
 
-    async fn restock(&self) -> Result<()> {
-        match self.books.clone() {
-            Books::Memory(books) => *books.lock().unwrap() = (STOCK, 0),
-            Books::Redis(mut redis) => {
-                redis.hset_multiple(&self.item, &[("left", STOCK), ("sold", 0)]).await?
-            }
-        }
-        Ok(())
+    fn restock(&self) -> Result<()> {
+        fs::write(self.books.join("left"), [STOCK])?;
+        Ok(fs::write(self.books.join("sales"), [])?)
     }
 
-    async fn count(&self) -> Result<(isize, isize)> {
-        Ok(match self.books.clone() {
-            Books::Memory(books) => *books.lock().unwrap(),
-            Books::Redis(mut redis) => {
-                redis::cmd("HMGET")
-                    .arg(&self.item)
-                    .arg(&["left", "sold"])
-                    .query_async(&mut redis)
-                    .await?
-            }
-        })
+    fn left(&self) -> Result<u8> {
+        Ok(fs::read(self.books.join("left"))?[0])
     }
 
-    async fn sell(&self, left: isize) -> Result<()> {
-        match self.books.clone() {
-            Books::Memory(books) => {
-                let mut books = books.lock().unwrap();
-                *books = (left, books.1 + 1);
-            }
-            Books::Redis(mut redis) => {
-                let mut sale = redis::pipe();
-                sale.atomic()
-                    .hset(&self.item, "left", left)
-                    .hincr(&self.item, "sold", 1)
-                    .exec_async(&mut redis)
-                    .await?;
-            }
-        }
-        Ok(())
+    fn sold(&self) -> Result<i64> {
+        Ok(fs::metadata(self.books.join("sales"))?.len().cast_signed())
     }
 
-    async fn close(self) -> Result<()> {
-        if let Books::Redis(mut redis) = self.books {
-            redis.del(&self.item).await?;
-        }
-        Ok(())
+    fn sell(&self, left: u8) -> Result<()> {
+        File::options().write(true).open(self.books.join("left"))?.write_all(&[left])?;
+        Ok(File::options().append(true).open(self.books.join("sales"))?.write_all(b".")?)
     }
 }

@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-published="lock-macros lock-core lock-testkit lock-tls lock-redis lock-postgres lock-connect lock-tower lock-cli"
+published="lock-macros lock-core lock-testkit lock-tls lock-redis lock-sql lock-postgres lock-mysql lock-sqlite lock-connect lock-tower lock-cli"
 fail() { echo "$1" >&2; exit 1; }
 crates_in() { cargo tree --locked --prefix none --format '{lib}' "$@" | cut -d' ' -f1 | sort -u; }
 
@@ -23,7 +23,7 @@ RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --all-features --no-de
 crates=$(crates_in -p lock-testkit --edges normal,build | wc -l)
 echo "lock-core with MemoryBackend and tokio is $crates crates"
 [ "$crates" -le 40 ] || fail "That is over the budget of 40"
-if crates_in -p lock-examples | grep -xE 'testcontainers|axum|actix_web|tonic|rustls|tokio_postgres'; then
+if crates_in -p lock-examples | grep -xE 'testcontainers|axum|actix_web|tonic|rustls|tokio_postgres|mysql_async|rusqlite'; then
     fail "The quick start must not build these"
 fi
 

@@ -1,16 +1,23 @@
 //! What the examples share.
 
+use std::env::var;
+
 use lock_core::{LockError, LockManager};
 
-/// A manager on Redis if `REDIS_URL` is set, and otherwise in memory. It says which.
+/// The store that `LOCK_URL` names, or else `REDIS_URL`.
+pub fn url() -> Option<String> {
+    var("LOCK_URL").or_else(|_| var("REDIS_URL")).ok()
+}
+
+/// A manager on the store at [`url`], and otherwise in memory. It says which.
 ///
 /// # Errors
-/// Redis cannot be reached.
+/// The store cannot be reached, or needs the `sql` feature.
 pub async fn manager() -> Result<LockManager, LockError> {
-    let url = std::env::var("REDIS_URL");
-    match url {
-        Ok(_) => println!("Locks are in Redis, at REDIS_URL."),
-        Err(_) => println!("Locks are in memory, with no server. Set REDIS_URL to use Redis."),
+    let backend = lock_connect::connect(url().as_deref().unwrap_or("local://")).await?;
+    match url() {
+        Some(_) => println!("Locks are in {}.", backend.describe().await?.name),
+        None => println!("Locks are in memory, with no server. Set LOCK_URL to use a store."),
     }
-    Ok(LockManager::new(lock_connect::connect(url.as_deref().unwrap_or("local://")).await?))
+    Ok(LockManager::new(backend))
 }

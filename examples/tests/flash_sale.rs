@@ -2,14 +2,13 @@
 
 use std::process::Command;
 
-use lock_testkit::RedisServer;
+use lock_testkit::{MySqlServer, PostgresServer, RedisServer};
 
-fn flash_sale(redis_url: Option<String>) -> String {
+fn flash_sale(store: Option<(&str, String)>) -> String {
     let tests = std::env::current_exe().unwrap();
     let mut sale =
         Command::new(tests.parent().unwrap().with_file_name("examples").join("flash_sale"));
-    let output =
-        sale.env_remove("REDIS_URL").envs(redis_url.map(|url| ("REDIS_URL", url))).output();
+    let output = sale.env_remove("LOCK_URL").env_remove("REDIS_URL").envs(store).output();
     let output = output.expect("the examples are built by a plain `cargo test`");
     assert!(output.status.success(), "{output:?}");
     let report = String::from_utf8(output.stdout).unwrap();
@@ -27,6 +26,14 @@ fn in_memory_it_oversells_only_without_the_attribute() {
 
 #[tokio::test]
 async fn four_processes_sell_exactly_the_stock_even_when_a_holder_is_killed() {
-    let server = RedisServer::start().await.unwrap();
-    assert!(flash_sale(Some(server.url())).contains("a crash: sold 100, exactly"));
+    let servers =
+        tokio::try_join!(RedisServer::start(), PostgresServer::start(), MySqlServer::start());
+    let ((redis, postgres, mysql), directory) = (servers.unwrap(), tempfile::tempdir().unwrap());
+    let sqlite = format!("sqlite://{}/locks.db", directory.path().display());
+    let others = [postgres.url(), mysql.url(), sqlite].map(|url| ("LOCK_URL", url));
+    std::thread::scope(|scope| {
+        for store in others.into_iter().chain([("REDIS_URL", redis.url())]) {
+            scope.spawn(|| assert!(flash_sale(Some(store)).contains("a crash: sold 100, exactly")));
+        }
+    });
 }

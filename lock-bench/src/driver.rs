@@ -25,6 +25,8 @@ pub(crate) struct Shape {
     pub(crate) clients: usize,
     pub(crate) callers: usize,
     pub(crate) one_key: bool,
+    /// How many keys each caller goes through before it comes back to its first.
+    pub(crate) keys_each: u64,
     pub(crate) padding: &'static str,
     pub(crate) body: Duration,
     /// The longest of the random pauses between one caller's cycles.
@@ -38,11 +40,18 @@ impl Shape {
             clients: 1,
             callers,
             one_key: false,
+            keys_each: u64::MAX,
             padding: "",
             body: Duration::ZERO,
             pause: Duration::ZERO,
             current_thread: false,
         }
+    }
+
+    /// Four clients with eight callers each.
+    pub(crate) fn one_key() -> Self {
+        let body = Duration::from_micros(200);
+        Self { clients: 4, one_key: true, body, current_thread: true, ..Self::distinct(8) }
     }
 }
 
@@ -166,7 +175,7 @@ async fn call_until_over(lock: Arc<impl Lock>, shape: Shape, window: Arc<Window>
     let pauses = !shape.pause.is_zero();
     while !window.over.load(Ordering::Relaxed) {
         let turn = Turn {
-            number: if shape.one_key { 0 } else { first + all },
+            number: if shape.one_key { 0 } else { first + all % shape.keys_each },
             padding: shape.padding,
             body: shape.body,
         };

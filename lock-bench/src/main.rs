@@ -9,12 +9,14 @@ mod held;
 mod jobs;
 mod layer;
 mod lockctl;
+mod mysql;
 mod ours;
 mod postgres;
 mod queue;
 mod race;
 mod rivals;
 mod server_stats;
+mod sqlite;
 mod workloads;
 
 use std::path::PathBuf;

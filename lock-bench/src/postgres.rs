@@ -88,13 +88,7 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
             })
             .run(plan);
     }
-    let hot = Shape {
-        clients: 4,
-        one_key: true,
-        body: Duration::from_micros(200),
-        current_thread: true,
-        ..Shape::distinct(8)
-    };
+    let hot = Shape::one_key();
     Race::new("One key, 4 clients x 8 callers, PostgreSQL", None)
         .enter("ours", hot, async || Attribute(LockManager::new(backend().await.unwrap())))
         .enter("by hand", hot, async || LeaseTable::connect(url, ACQUIRE, RELEASE_UNFLUSHED).await)

@@ -15,9 +15,9 @@ use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
 use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
-use crate::{compile, held, layer, lockctl, postgres, queue};
+use crate::{compile, held, layer, lockctl, mysql, postgres, queue, sqlite};
 
-pub(crate) const NAMES: [&str; 28] = [
+pub(crate) const NAMES: [&str; 30] = [
     "256",
     "4096-at-1ms",
     "16",
@@ -43,6 +43,8 @@ pub(crate) const NAMES: [&str; 28] = [
     "layer",
     "lockctl",
     "postgres",
+    "mysql",
+    "sqlite",
     "held",
     "held-million",
     "compile",
@@ -60,13 +62,7 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
         Ok(with_rivals(Race::new(title, stats()), shape, &url).run(plan))
     };
     let loaded = Shape::distinct(256);
-    let contended = Shape {
-        clients: 4,
-        one_key: true,
-        body: Duration::from_micros(200),
-        current_thread: true,
-        ..Shape::distinct(8)
-    };
+    let contended = Shape::one_key();
 
     match name {
         "256" => return Ok(Some(versus("256 callers, distinct keys", loaded))),
@@ -189,6 +185,8 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .run(plan);
         }
         "postgres" => postgres::run(plan)?,
+        "mysql" => mysql::run(plan)?,
+        "sqlite" => sqlite::run(plan)?,
         "held" => held::run(100_000, 6)?,
         "held-million" => held::run(1_000_000, 30)?,
         "compile" => compile::run(plan)?,

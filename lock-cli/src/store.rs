@@ -34,7 +34,7 @@ pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockMa
     Ok(LockManager::builder(backend).trace_keys(true).build())
 }
 
-#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+#[allow(unused_variables, reason = "only some stores need the purpose")]
 fn builder(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<Builder, Failure> {
     let usage = |message| Err(Failure::new(Status::Usage, message));
     match (Builder::new(url).map_err(misspelt)?, prefix) {
@@ -43,13 +43,23 @@ fn builder(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<Builder,
         }
         (Builder::Redis(redis), Some(prefix)) => Ok(Builder::Redis(redis.prefix(prefix).into())),
         (_, Some(prefix)) if !prefix.is_empty() => {
-            usage("--prefix is for Redis; with PostgreSQL, put lock_table=NAME in the URL")
+            usage("--prefix is for Redis; with PostgreSQL or MySQL, put lock_table=NAME in the URL")
         }
         #[cfg(feature = "postgres")]
         (Builder::Postgres(postgres), _) if purpose == Purpose::Administration => {
             let none = std::time::Duration::ZERO;
             let postgres = postgres.create_table(false).restart_grace(none).failover_grace(none);
             Ok(Builder::Postgres(postgres.into()))
+        }
+        #[cfg(feature = "mysql")]
+        (Builder::MySql(mysql), _) if purpose == Purpose::Administration => {
+            let none = std::time::Duration::ZERO;
+            let mysql = mysql.create_table(false).restart_grace(none).failover_grace(none);
+            Ok(Builder::MySql(mysql.allow_unflushed(true).into()))
+        }
+        #[cfg(feature = "sqlite")]
+        (Builder::Sqlite(sqlite), _) if purpose == Purpose::Administration => {
+            Ok(Builder::Sqlite(sqlite.create_file(false)))
         }
         (builder, _) => Ok(builder),
     }

@@ -5,10 +5,14 @@ mod store;
 use std::sync::{Arc, LazyLock};
 
 use lock_core::{BackendError, LocalBackend, LockBackend};
+#[cfg(feature = "mysql")]
+pub use lock_mysql;
 #[cfg(feature = "postgres")]
 pub use lock_postgres;
 #[cfg(feature = "redis")]
 pub use lock_redis;
+#[cfg(feature = "sqlite")]
+pub use lock_sqlite;
 
 use crate::store::Store;
 
@@ -50,6 +54,12 @@ pub enum Builder {
     /// PostgreSQL.
     #[cfg(feature = "postgres")]
     Postgres(Box<lock_postgres::PostgresBackendBuilder>),
+    /// MySQL or MariaDB.
+    #[cfg(feature = "mysql")]
+    MySql(Box<lock_mysql::MySqlBackendBuilder>),
+    /// A SQLite file.
+    #[cfg(feature = "sqlite")]
+    Sqlite(lock_sqlite::SqliteBackendBuilder),
 }
 
 impl Builder {
@@ -63,18 +73,20 @@ impl Builder {
             Store::Local => Ok(Self::Local),
             #[cfg(feature = "redis")]
             Store::Redis => Ok(Self::Redis(lock_redis::RedisBackend::builder(url).into())),
-            #[cfg(not(feature = "redis"))]
-            Store::Redis => {
-                Err(BackendError::refused("Redis needs the `redis` feature of lock-connect"))
-            }
             #[cfg(feature = "postgres")]
             Store::Postgres => {
                 Ok(Self::Postgres(lock_postgres::PostgresBackend::builder(url).into()))
             }
-            #[cfg(not(feature = "postgres"))]
-            Store::Postgres => Err(BackendError::refused(
-                "PostgreSQL needs the `postgres` feature of lock-connect",
-            )),
+            #[cfg(feature = "mysql")]
+            Store::MySql => Ok(Self::MySql(lock_mysql::MySqlBackend::builder(url).into())),
+            #[cfg(feature = "sqlite")]
+            Store::Sqlite => Ok(Self::Sqlite(lock_sqlite::SqliteBackend::builder(url))),
+            #[allow(unreachable_patterns, reason = "a build may have every feature")]
+            missing => {
+                let feature = format!("{missing:?}").to_lowercase();
+                let cure = format!("this URL needs the `{feature}` feature of lock-connect");
+                Err(BackendError::refused(cure))
+            }
         }
     }
 
@@ -92,6 +104,10 @@ impl Builder {
             Self::Redis(builder) => Arc::new(builder.connect().await?),
             #[cfg(feature = "postgres")]
             Self::Postgres(builder) => Arc::new(builder.connect().await?),
+            #[cfg(feature = "mysql")]
+            Self::MySql(builder) => Arc::new(builder.connect().await?),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(builder) => Arc::new(builder.connect().await?),
         })
     }
 
@@ -106,6 +122,10 @@ impl Builder {
             Self::Redis(builder) => Arc::new(builder.connect_lazy()?),
             #[cfg(feature = "postgres")]
             Self::Postgres(builder) => Arc::new(builder.connect_lazy()?),
+            #[cfg(feature = "mysql")]
+            Self::MySql(builder) => Arc::new(builder.connect_lazy()?),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(builder) => Arc::new(builder.connect_lazy()?),
         })
     }
 }

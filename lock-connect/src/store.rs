@@ -2,16 +2,19 @@
 
 use lock_core::BackendError;
 
+/// Each but the first has a feature of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Store {
     Local,
     Redis,
     Postgres,
+    MySql,
+    Sqlite,
 }
 
 const EXPECTED: &str = "invalid lock URL: it must start with redis://, rediss://, redis+cluster://, \
-                        redis+sentinel://, unix://, postgres:// or local://, or be a PostgreSQL \
-                        `host=… user=…` string";
+                        redis+sentinel://, unix://, postgres://, mysql://, sqlite:// or local://, \
+                        or be a PostgreSQL `host=… user=…` string";
 
 impl Store {
     pub(crate) fn named_by(url: &str) -> Result<Self, BackendError> {
@@ -20,9 +23,11 @@ impl Store {
         let (word, rest) = url.split_at(url.find(|it| !is_part_of_word(it)).unwrap_or(url.len()));
         match word {
             _ if !word.is_empty() && rest.trim_start().starts_with('=') => Ok(Self::Postgres),
+            "sqlite" | "sqlite3" if rest.starts_with(':') => Ok(Self::Sqlite),
             _ if !rest.contains("://") => Err(BackendError::refused(EXPECTED)),
             "redis" | "rediss" | "valkey" | "valkeys" | "unix" => Ok(Self::Redis),
             "postgres" | "postgresql" => Ok(Self::Postgres),
+            "mysql" | "mysql2" | "mariadb" => Ok(Self::MySql),
             "local" if rest == "://" => Ok(Self::Local),
             "local" => Err(BackendError::refused("invalid lock URL: nothing may follow local://")),
             _ => Err(BackendError::refused(EXPECTED)),
@@ -42,6 +47,8 @@ mod tests {
             ("unix:///run/redis.sock", Some(Store::Redis)),
             ("postgresql+asyncpg://app@db/shop", Some(Store::Postgres)),
             ("host = db password=redis://", Some(Store::Postgres)),
+            ("MariaDB://app@db/shop", Some(Store::MySql)),
+            ("sqlite:locks.db", Some(Store::Sqlite)),
             ("", None),
             ("=", None),
             ("redis", None),

@@ -167,6 +167,8 @@ pub(crate) struct Fault {
     pub(crate) ended: Time,
     /// Whether the store is allowed to have dropped locks that it had confirmed.
     pub(crate) may_forget: bool,
+    /// Whether its victim may hold up everyone, as one that is frozen in a write to SQLite does.
+    pub(crate) may_block_all: bool,
 }
 
 impl Fault {

@@ -47,3 +47,6 @@ pub(crate) fn cold(number: u64) -> String {
 pub(crate) fn shift(number: u64) -> String {
     format!("shift:{}:{number}", TAGS[number as usize % TAGS.len()])
 }
+
+/// The start of the keys that pass from holder to holder as tickets.
+pub(crate) const PARCEL: &str = "parcel:";

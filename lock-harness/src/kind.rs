@@ -30,18 +30,22 @@ pub(crate) enum Kind {
     CrashAndPromote,
     SplitAndPromote,
     Reshard,
-    KillPostgres,
+    KillDatabase,
+    DeleteFile,
 }
 
 impl Kind {
     pub(crate) fn suits(self, shape: Shape) -> bool {
         match self {
             Self::KillWorker | Self::FreezeWorker => true,
-            Self::CutLink | Self::SilenceLink | Self::DelayLink | Self::DropReplies => true,
-            Self::FlushScripts | Self::FlushAll | Self::RestartEmpty | Self::RestartStale => {
-                !shape.is_postgres()
+            Self::CutLink | Self::SilenceLink | Self::DelayLink | Self::DropReplies => {
+                shape != Shape::Sqlite
             }
-            Self::StepClock => cfg!(target_os = "linux"),
+            Self::FlushScripts | Self::FlushAll | Self::RestartEmpty | Self::RestartStale => {
+                shape.is_redis()
+            }
+            Self::StepClock => cfg!(target_os = "linux") && shape != Shape::Sqlite,
+            Self::DeleteFile => shape == Shape::Sqlite,
             Self::KillReplica => shape.is_pair() || shape.is_group(),
             Self::FreezeReplica => shape == Shape::Pair || shape.is_group(),
             Self::StopSentinels => shape == Shape::Sentinel,
@@ -50,7 +54,7 @@ impl Kind {
             Self::SplitGroup => matches!(shape, Shape::Sentinel | Shape::LargeCluster),
             Self::CrashAndPromote | Self::SplitAndPromote => shape.is_pair(),
             Self::Reshard => shape.is_cluster(),
-            Self::KillPostgres => shape.is_postgres(),
+            Self::KillDatabase => shape.is_sql_server(),
         }
     }
 
@@ -58,12 +62,13 @@ impl Kind {
     pub(crate) fn loses_data(self, shape: Shape) -> bool {
         match self {
             Self::FlushAll | Self::RestartEmpty | Self::RestartStale | Self::StepClock => true,
+            Self::DeleteFile => true,
             // The old primary goes on confirming what its successor never sees.
             Self::SplitGroup | Self::SplitAndPromote => true,
             // Unlike a cluster, Sentinel does not stop the old primary first.
             Self::RequestFailover => shape == Shape::Sentinel,
             // A grant waits for a Redis replica, but not for an asynchronous standby.
-            Self::CrashAndPromote => shape.is_postgres(),
+            Self::CrashAndPromote => shape.is_sql_server(),
             _ => false,
         }
     }
@@ -72,7 +77,7 @@ impl Kind {
     pub(crate) fn cuts_off_holders(self) -> bool {
         self.breaks_link()
             || self.takes_primary_away()
-            || matches!(self, Self::FreezeWorker | Self::KillPostgres)
+            || matches!(self, Self::FreezeWorker | Self::KillDatabase)
     }
 
     /// Whether a replica has to take over from a primary that cannot hand it anything more.
@@ -83,7 +88,7 @@ impl Kind {
     /// Whether it restarts the primary, or gives its keys to another node.
     pub(crate) fn replaces_primary(self) -> bool {
         self.takes_primary_away()
-            || matches!(self, Self::RestartEmpty | Self::RestartStale | Self::KillPostgres)
+            || matches!(self, Self::RestartEmpty | Self::RestartStale | Self::KillDatabase)
             || matches!(self, Self::SplitGroup | Self::SplitAndPromote)
             || matches!(self, Self::RequestFailover | Self::Reshard)
     }

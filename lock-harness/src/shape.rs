@@ -22,15 +22,25 @@ pub(crate) enum Shape {
     PostgresPair,
     /// One PostgreSQL server behind PgBouncer in transaction mode.
     Pgbouncer,
+    /// One MySQL or MariaDB server.
+    Mysql,
+    /// A MySQL or MariaDB primary and an asynchronous replica behind one name.
+    MysqlPair,
+    /// One SQLite file.
+    Sqlite,
 }
 
 impl Shape {
-    pub(crate) fn is_postgres(self) -> bool {
-        matches!(self, Self::Postgres | Self::PostgresPair | Self::Pgbouncer)
+    pub(crate) fn is_redis(self) -> bool {
+        matches!(self, Self::Standalone | Self::Pair) || self.is_group()
+    }
+
+    pub(crate) fn is_sql_server(self) -> bool {
+        !self.is_redis() && self != Self::Sqlite
     }
 
     pub(crate) fn is_pair(self) -> bool {
-        matches!(self, Self::Pair | Self::PostgresPair)
+        matches!(self, Self::Pair | Self::PostgresPair | Self::MysqlPair)
     }
 
     pub(crate) fn is_cluster(self) -> bool {

@@ -98,7 +98,11 @@ macro_rules! side_by_side {
 
 #[test]
 fn each_store_keeps_its_promises_at_a_distance() {
-    side_by_side!(one_server_keeps_its_promises, postgres_keeps_its_promises_also_behind_pgbouncer);
+    side_by_side!(
+        one_server_keeps_its_promises,
+        postgres_keeps_its_promises_also_behind_pgbouncer,
+        mysql_and_sqlite_keep_their_promises
+    );
 }
 
 #[test]
@@ -131,8 +135,13 @@ fn a_sentinel_group_and_a_cluster_keep_their_promises() {
 }
 
 fn postgres_keeps_its_promises_also_behind_pgbouncer() {
-    let only = "kill-worker,cut-link,kill-postgres";
+    let only = "kill-worker,cut-link,kill-database";
     Run::of(&format!("postgres pgbouncer --seed 1 {LIGHT} --only {only}")).passes(6);
+}
+
+fn mysql_and_sqlite_keep_their_promises() {
+    let only = "freeze-worker,kill-database,delete-file";
+    Run::of(&format!("mysql sqlite --seed 1 {LIGHT} --only {only}")).passes(4);
 }
 
 fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {

@@ -2,22 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lock_core::backend::{
-    Acquisition, Capabilities, Claim, MAX_KEY_BYTES, Notices, PerRuntime, Priority, Release,
-    Renewal, Revocation, announce, async_trait, check_timers,
+    Acquisition, Capabilities, Claim, Notices, PerRuntime, Priority, Release, Renewal, Revocation,
+    async_trait, check_timers,
 };
 use lock_core::{BackendError, LockBackend, LockInfo, Mode, StoreInfo};
-use parking_lot::{Mutex, Once};
+use lock_sql::server::Verifier;
+use lock_sql::{Sweeps, USUAL_PATIENCE, check_key, key_range};
 use tokio::sync::Semaphore;
 use tokio_postgres::types::Type;
 
 use crate::error;
-use crate::server::database::Database;
 use crate::server::description;
-use crate::server::pool::{Connections, USUAL_PATIENCE};
-use crate::server::verdict::Verifier;
+use crate::server::driver::Postgres;
+use crate::server::pool::{Connections, Database, query};
 use crate::store::batch::{Batches, random_id};
 use crate::store::contended::{ContendedKeys, Hints};
 use crate::store::fast_path;
@@ -29,8 +29,6 @@ const HURRIED: Duration = Duration::from_secs(1);
 /// How many of those skip it at once, since the whole rule costs the server far more.
 const MOST_HURRIED: usize = 64;
 
-const SWEEP_PERIOD: Duration = Duration::from_secs(60);
-
 /// Keeps locks in a PostgreSQL table. Clones share their connections.
 #[derive(Clone)]
 pub struct PostgresBackend(Arc<Shared>);
@@ -40,26 +38,24 @@ struct Shared {
     clients: PerRuntime<RuntimeClient>,
     hints: Arc<Hints>,
     id: i64,
-    swept: Mutex<Option<Instant>>,
+    sweeps: Sweeps,
 }
 
 /// What one runtime reaches the server through.
 struct RuntimeClient {
     connections: Connections,
-    verifier: Verifier,
+    verifier: Verifier<Postgres>,
     acquires: Batches<fast_path::Acquire>,
     renewals: Batches<fast_path::Renew>,
     releases: Batches<fast_path::Release>,
     contended: ContendedKeys,
     hurried: Semaphore,
-    /// Done once this runtime is known to be a watchdog's.
-    renews: Once,
 }
 
 impl PostgresBackend {
     /// The table that this backend uses, for [`LeaseTable::check_lease`].
     pub fn table(&self) -> &LeaseTable {
-        &self.0.database.table
+        &self.0.database.driver.table
     }
 
     pub(crate) fn new(database: Database) -> Self {
@@ -68,15 +64,13 @@ impl PostgresBackend {
             clients: PerRuntime::default(),
             hints: Arc::default(),
             id: random_id(),
-            swept: Mutex::default(),
+            sweeps: Sweeps::default(),
         }))
     }
 
     pub(crate) async fn get_ready(&self) -> Result<(), BackendError> {
         check_timers()?;
-        drop(self.connections().connection().await?);
-        self.client().verifier.await_opening().await;
-        Ok(())
+        self.client().verifier.get_ready().await
     }
 
     fn connections(&self) -> Connections {
@@ -88,9 +82,8 @@ impl PostgresBackend {
         clients.get(|| {
             let connections = Connections::new(Arc::clone(database));
             RuntimeClient {
-                renews: Once::new(),
                 hurried: Semaphore::new(MOST_HURRIED),
-                verifier: Verifier::new(&connections.for_renewals()),
+                verifier: Verifier::new(&connections),
                 acquires: Batches::spawn(&connections),
                 renewals: Batches::spawn(&connections.for_renewals()),
                 releases: Batches::spawn(&connections),
@@ -114,22 +107,16 @@ impl PostgresBackend {
         let client = self.client();
         let holders = client.contended.revoke(key, fence, how).await?;
         if holders > 0 {
-            announce(client.verifier.announce_forced(key)).await;
+            client.verifier.announce_forced(key).await;
         }
         Ok(holders)
     }
 
-    /// Rides on acquires, so that an idle backend sends nothing.
-    fn sweep_if_due(&self) {
-        let Some(mut swept) = self.0.swept.try_lock() else { return };
-        if swept.is_some_and(|swept| swept.elapsed() < SWEEP_PERIOD) {
-            return;
-        }
-        *swept = Some(Instant::now());
+    fn sweep(&self) {
         let (connections, sql) =
             (self.connections(), self.table().render(include_str!("sql/sweep.sql")));
         tokio::spawn(async move {
-            if let Err(error) = connections.query(&sql, &[], USUAL_PATIENCE).await {
+            if let Err(error) = query(&connections, &sql, &[], USUAL_PATIENCE).await {
                 tracing::debug!(%error, "could not remove expired rows from the lease table");
             }
         });
@@ -140,10 +127,7 @@ impl PostgresBackend {
 impl LockBackend for PostgresBackend {
     async fn acquire(&self, claim: &Claim) -> Result<Acquisition, BackendError> {
         let (client, key) = (self.client(), claim.key());
-        // A key too long for the index would fail its whole batch.
-        if key.len() > MAX_KEY_BYTES {
-            return Err(BackendError::refused(format!("a key has at most {MAX_KEY_BYTES} bytes")));
-        }
+        check_key(key)?;
         claim.hold_back();
         let acquire = async {
             // A whole batch is late together, and the rule for each would make it later still.
@@ -171,7 +155,9 @@ impl LockBackend for PostgresBackend {
             }
         };
         let answer = client.verifier.granting(acquire).await?;
-        self.sweep_if_due();
+        if self.0.sweeps.is_due() {
+            self.sweep();
+        }
         Ok(answer)
     }
 
@@ -202,9 +188,7 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn prepare_renewals(&self) -> Result<(), BackendError> {
-        let client = self.client();
-        client.renews.call_once(|| client.connections.keep_room_for_renewals());
-        client.verifier.glance().await
+        self.client().verifier.prepare_renewals().await
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -228,11 +212,10 @@ impl LockBackend for PostgresBackend {
 
     async fn keys(&self, prefix: &str) -> Result<Vec<String>, BackendError> {
         let sql = "SELECT key FROM {table} WHERE key >= $1 AND key < $2 AND expires > {now}";
-        // No UTF-8 text contains the byte 0xff.
-        let (from, to) = (prefix.as_bytes(), [prefix.as_bytes(), &[0xff]].concat());
+        let (from, to) = key_range(prefix);
         let range = [(&from as _, Type::BYTEA), (&to as _, Type::BYTEA)];
         let rows =
-            self.connections().query(&self.table().render(sql), &range, USUAL_PATIENCE).await?;
+            query(&self.connections(), &self.table().render(sql), &range, USUAL_PATIENCE).await?;
         let keys = rows.iter().map(|row| Ok(String::from_utf8_lossy(row.try_get(0)?).into_owned()));
         keys.collect::<Result<_, _>>().map_err(|cause| error::of_statement(&cause))
     }

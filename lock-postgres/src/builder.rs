@@ -9,10 +9,9 @@ use lock_core::{BackendError, Credentials};
 use crate::backend::PostgresBackend;
 use crate::connection::connector::{Connector, Security};
 use crate::connection::url::{self, Target};
-use crate::server::database::Database;
+use crate::server::driver::Postgres;
+use crate::server::pool::Database;
 use crate::table::LeaseTable;
-
-const LARGEST_POOL: usize = 1000;
 
 /// Options for a [`PostgresBackend`]. A mistake in any of them is reported on connecting.
 ///
@@ -58,24 +57,24 @@ impl PostgresBackendBuilder {
     /// step of its clock, so that holders whose locks it lacks can find out and stop. 2 s unless
     /// set; zero suits test servers.
     pub fn restart_grace(self, grace: Duration) -> Self {
-        self.with(|target| target.graces.restart = grace)
+        self.with(|target| target.settings.restart_grace = grace)
     }
 
     /// How long a promoted standby grants nothing, so that clients can leave the old primary.
     /// Unless set, it is five restart graces. Behind a DNS name, make it 6 s more than the longest
     /// time for which clients cache that name.
     pub fn failover_grace(self, grace: Duration) -> Self {
-        self.with(|target| target.graces.failover = Some(grace))
+        self.with(|target| target.settings.failover_grace = Some(grace))
     }
 
     /// Whether a missing table is created, as it is by default, or is an error.
     pub fn create_table(self, create: bool) -> Self {
-        self.with(|target| target.create_table = create)
+        self.with(|target| target.settings.create_table = create)
     }
 
     /// The most pooled connections for each runtime that calls the backend. The default is 4.
     pub fn pool_size(self, connections: usize) -> Self {
-        self.with(|target| target.pool_size = connections)
+        self.with(|target| target.settings.pool_size = connections)
     }
 
     /// Asks `callback` for the login of each new connection, for passwords that expire. It is called
@@ -122,18 +121,9 @@ impl PostgresBackendBuilder {
     /// An option is invalid.
     pub fn connect_lazy(self) -> Result<PostgresBackend, BackendError> {
         let (target, security) = (self.target?, self.security);
-        let Target { create_table, pool_size, .. } = target;
-        if !(1..=LARGEST_POOL).contains(&pool_size) {
-            return Err(BackendError::refused(format!("pool_size must be 1 to {LARGEST_POOL}")));
-        }
         let connector = Connector::new(&target, security)?.with_credentials(self.credentials);
-        Ok(PostgresBackend::new(Database::new(
-            connector,
-            target.table,
-            create_table,
-            pool_size,
-            target.graces,
-        )))
+        Database::new(Postgres::new(connector, target.table), target.settings)
+            .map(PostgresBackend::new)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Target)) -> Self {

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::io;
 
 use lock_core::BackendError;
+use lock_sql::server::Failure;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
@@ -74,8 +75,18 @@ pub(crate) fn is_collision(error: &Error) -> bool {
     error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE)
 }
 
-pub(crate) fn spoils_connection(error: &Error) -> bool {
-    rollback(error).is_none_or(|refusal| *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION)
+pub(crate) fn failure(error: &Error) -> Failure {
+    let cause = of_statement(error);
+    match rollback(error).map(DbError::code) {
+        None => Failure::Broken(cause),
+        Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => Failure::Unfit(cause),
+        Some(&SqlState::UNDEFINED_TABLE) => Failure::NoTable(cause),
+        Some(_) => Failure::Undone(cause),
+    }
+}
+
+pub(crate) fn malformed() -> BackendError {
+    BackendError::new("PostgreSQL gave a malformed answer")
 }
 
 /// The server's word that it undid the statement. A pooler that lost its server cannot know.

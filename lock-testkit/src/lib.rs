@@ -7,7 +7,7 @@ mod memory;
 mod observe;
 #[cfg(feature = "proxy")]
 mod proxy;
-#[cfg(any(feature = "redis-local", feature = "postgres-local"))]
+#[cfg(any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local"))]
 mod servers;
 
 pub use faults::{Call, Fault};
@@ -15,10 +15,18 @@ pub use memory::{MemoryBackend, Rival};
 pub use observe::{Occupant, eventually};
 #[cfg(feature = "proxy")]
 pub use proxy::{Proxy, ProxyStats};
-#[cfg(all(feature = "tls", any(feature = "redis-local", feature = "postgres-local")))]
+#[cfg(all(
+    feature = "tls",
+    any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local")
+))]
 pub use servers::certificates::Certificates;
-#[cfg(all(target_os = "linux", any(feature = "redis-local", feature = "postgres-local")))]
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local")
+))]
 pub use servers::clocks::ShiftedClocks;
+#[cfg(feature = "mysql-local")]
+pub use servers::mysql::{MySqlDatabase, MySqlServer, MySqlServerBuilder};
 #[cfg(feature = "postgres-local")]
 pub use servers::postgres::{PgBouncer, PostgresDatabase, PostgresServer, PostgresServerBuilder};
 #[cfg(feature = "redis-local")]

@@ -59,7 +59,8 @@ async fn a_misplaced_url_is_not_echoed() {
         ("--url host=127.0.0.1 password=hunter2 list", 64, "unrecognized subcommand"),
         ("run k -- postgres://u:hunter2@127.0.0.1", 127, "not found"),
         ("run k -- PGPASSWORD=hunter2 psql", 127, "not found"),
-        ("--url mysql://u:hunter2@127.0.0.1 list", 64, "must start with"),
+        ("--url mongodb://u:hunter2@127.0.0.1 list", 64, "must start with"),
+        ("--url mysql://u:hunter2@127.0.0.1:x/shop list", 64, "expected mysql://"),
         ("--url u:hunter2://a@127.0.0.1 list", 64, "must start with"),
         ("--url redis://127.0.0.1 lsit", 64, "'lsit'"),
     ] {

@@ -45,3 +45,20 @@ async fn postgres() {
     let dead = finish(&mut lockctl(&server.database().url_via(silent.address()), "list")).await;
     assert_eq!((dead.status, dead.err.lines().count()), (69, 1), "{dead:?}");
 }
+
+#[cfg(feature = "mysql")]
+#[tokio::test]
+async fn mysql() {
+    runs_and_lists(&lock_testkit::MySqlServer::start().await.unwrap().url()).await;
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn sqlite() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("locks.db");
+    let url = format!("sqlite://{}", path.display());
+    let misspelt = finish(&mut lockctl(&url, "list")).await;
+    assert!(misspelt.err.contains("does not exist") && !path.exists(), "{misspelt:?}");
+    runs_and_lists(&url).await;
+}

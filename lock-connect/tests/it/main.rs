@@ -2,4 +2,5 @@
 
 mod credentials;
 mod operations;
+mod setup;
 mod stores;

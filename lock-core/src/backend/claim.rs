@@ -48,6 +48,8 @@ pub(crate) enum Purpose {
     /// It is one of several keys, and this [note](super::gathering) stands for its function.
     Gathering(String),
     Adoption(Predecessor),
+    /// It was made elsewhere, and read from a store.
+    Replay(Caller, Option<Predecessor>),
 }
 
 /// The holder whose lease an adoption takes over.
@@ -111,6 +113,19 @@ impl Claim {
     pub fn new(key: impl Into<String>, mode: Mode, ttl: Duration) -> Self {
         let claimant = Claimant::new(key.into(), mode, "", None);
         Self::of(Arc::new(claimant), ttl.into(), Duration::from_secs(5).into())
+    }
+
+    /// A claim that a store recorded, to apply the [admission rule](super::admission) to. It has no
+    /// key. For an acquire, `origin` is its [`caller`](Self::caller) and its predecessor.
+    pub fn replayed(
+        owner: OwnerToken,
+        mode: Mode,
+        ttl: Duration,
+        origin: Option<(Caller, Option<Predecessor>)>,
+    ) -> Self {
+        let purpose = origin.map(|(caller, from)| Arc::new(Purpose::Replay(caller, from)));
+        let claimant = Claimant::new(String::new(), mode, "", None).with_purpose(purpose);
+        Self::of(Arc::new(Claimant { owner: owner.into(), ..claimant }), ttl.into(), Length::ZERO)
     }
 
     pub(crate) fn of(claimant: Arc<Claimant>, ttl: Length, patience: Length) -> Self {
@@ -279,15 +294,13 @@ impl Claim {
 
     /// Who is asking, to be stored for inspection.
     pub fn caller(&self) -> Caller {
-        Caller {
-            host: Cow::Borrowed(process::host()),
-            process: process::id(),
-            function: match self.claimant.purpose.as_deref() {
-                Some(Purpose::Gathering(note)) => Cow::Owned(note.clone()),
-                _ => Cow::Borrowed(self.claimant.function),
-            },
-            label: self.claimant.label.clone(),
-        }
+        let function = match self.claimant.purpose.as_deref() {
+            Some(Purpose::Replay(caller, _)) => return caller.clone(),
+            Some(Purpose::Gathering(note)) => Cow::Owned(note.clone()),
+            _ => Cow::Borrowed(self.claimant.function),
+        };
+        let (host, label) = (Cow::Borrowed(process::host()), self.claimant.label.clone());
+        Caller { host, process: process::id(), function, label }
     }
 }
 
@@ -308,6 +321,7 @@ impl Claim {
     pub fn predecessor(&self) -> Option<Predecessor> {
         match self.claimant.purpose.as_deref()? {
             Purpose::Adoption(predecessor) => Some(*predecessor),
+            Purpose::Replay(_, predecessor) => *predecessor,
             Purpose::Gathering(_) => None,
         }
     }

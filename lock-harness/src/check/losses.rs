@@ -73,7 +73,7 @@ fn hindrance(fault: &Fault, worker: Worker, round_trip: Duration) -> Option<Rang
     let end = match (fault.kind, fault.victim) {
         (Kind::KillWorker | Kind::FlushScripts, _) => return None,
         // By seat, since a killed worker's successor gets its link.
-        (_, Some(victim)) if victim.seat != worker.seat => return None,
+        (_, Some(victim)) if victim.seat != worker.seat && !fault.may_block_all => return None,
         (_, Some(_)) => fault.struck,
         // A server may be out of use long after it was hit, as in an election.
         (_, None) => fault.ended,

@@ -21,7 +21,9 @@ pub(crate) async fn leftovers(deployment: &Deployment) -> Result<Vec<Leftover>> 
     let locks = connect(&deployment.url(0)).await?;
     let (mut leftovers, asked) = (Vec::new(), Time::now());
     for lock in locks.list("").await? {
-        let holders = lock.holders.iter().filter(|holder| !serves_min_hold(&lock.key, holder));
+        let holders = lock.holders.iter().filter(|holder| {
+            !serves_min_hold(&lock.key, holder) && !is_unused_ticket(&lock.key, holder)
+        });
         let holders = holders.map(|it| (format!("{it:?}"), it.caller.as_ref(), it.age));
         let waiters =
             lock.waiters.iter().map(|it| (format!("{it:?}"), Some(&it.caller), Some(it.age)));
@@ -55,10 +57,15 @@ fn serves_min_hold(key: &str, holder: &HolderInfo) -> bool {
     holder.state == HolderState::Lingering && (is_job || is_period)
 }
 
+/// Its adopters were cancelled. One that had adopted it would show no label.
+fn is_unused_ticket(key: &str, holder: &HolderInfo) -> bool {
+    key.starts_with(keys::PARCEL) && holder.caller.as_ref().is_some_and(|it| it.label.is_some())
+}
+
 async fn redis_primaries(deployment: &Deployment) -> Result<Vec<MultiplexedConnection>> {
     let mut connections = Vec::new();
     match &deployment.servers {
-        Servers::Postgres(_) | Servers::PostgresPair(_) | Servers::Pgbouncer(..) => {}
+        _ if !deployment.shape.is_redis() => {}
         Servers::Cluster(cluster) => {
             for primary in cluster.primaries().await? {
                 connections.push(primary.connection().await?);

@@ -3,12 +3,13 @@
 mod distances;
 mod leftovers;
 mod link;
-mod postgres_pair;
 mod probe;
 mod servers;
+mod sql_pair;
+mod sql_server;
 mod store_clock;
 
 pub(crate) use leftovers::leftovers;
 pub(crate) use link::Link;
 pub(crate) use probe::probed;
-pub(crate) use servers::{Deployment, Servers};
+pub(crate) use servers::{Deployment, FILE, Servers};

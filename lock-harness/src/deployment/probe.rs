@@ -5,14 +5,19 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::future::{join, join_all};
+use mysql_async::prelude::Queryable;
 use redis::aio::MultiplexedConnection;
 use tokio::time::{sleep, timeout};
 
 use super::servers::{Deployment, Servers};
+use super::sql_server::SqlServer;
 use crate::clock::Time;
 use crate::history::Lag;
 use crate::run_queue::RunQueue;
@@ -22,6 +27,9 @@ const BEAT: Duration = Duration::from_millis(25);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Waits for the disk as a renewal does, and touches no table.
 const COMMIT: &str = "SELECT pg_logical_emit_message(true, 'probe', '')";
+const PROBE_TABLE: &str = "CREATE TABLE IF NOT EXISTS probe (id INT PRIMARY KEY, beats BIGINT)";
+const PROBE_WRITE: &str =
+    "INSERT INTO probe VALUES (1, 1) ON DUPLICATE KEY UPDATE beats = beats + 1";
 
 type Lags = RefCell<Vec<Lag>>;
 
@@ -43,9 +51,10 @@ async fn probe(deployment: &Deployment, lags: &Lags) -> Infallible {
         Servers::Standalone(server) => {
             return watch(async || Ok(server.connection().await?), ping, lags).await;
         }
-        Servers::Postgres(_) | Servers::PostgresPair(_) => return postgres(deployment, lags).await,
+        Servers::Sql(_) | Servers::SqlPair(_) => return sql(deployment, lags).await,
+        Servers::Sqlite(directory) => return disk(directory.path(), lags).await,
         Servers::Pgbouncer(pooler, _) => {
-            return join(postgres(deployment, lags), process(pooler.pid(), lags)).await.0;
+            return join(sql(deployment, lags), process(pooler.pid(), lags)).await.0;
         }
         Servers::Pair(pair) => vec![pair.primary(), pair.replica()],
         group => group.group_nodes().iter().collect(),
@@ -58,12 +67,28 @@ async fn ping(connection: &mut MultiplexedConnection) -> Result<()> {
     Ok(redis::cmd("PING").exec_async(connection).await?)
 }
 
-async fn postgres(deployment: &Deployment, lags: &Lags) -> Infallible {
-    let connect = async || {
-        let database = deployment.postgres()?.database().clone();
-        Ok(database.connection().await?)
+async fn sql(deployment: &Deployment, lags: &Lags) -> Infallible {
+    let postgres = async || match &*deployment.sql_server()? {
+        SqlServer::Postgres(server) => Ok(server.database().connection().await?),
+        SqlServer::MySql(_) => bail!("it is MySQL"),
     };
-    watch(connect, async |client| Ok(client.batch_execute(COMMIT).await?), lags).await
+    let mysql = async || match &*deployment.sql_server()? {
+        SqlServer::MySql(server) => {
+            let mut connection = server.database().connection().await?;
+            Ok(connection.query_drop(PROBE_TABLE).await.map(|()| connection)?)
+        }
+        SqlServer::Postgres(_) => bail!("it is PostgreSQL"),
+    };
+    if deployment.sql_server().is_ok_and(|server| matches!(*server, SqlServer::MySql(_))) {
+        return watch(mysql, async |client| Ok(client.query_drop(PROBE_WRITE).await?), lags).await;
+    }
+    watch(postgres, async |client| Ok(client.batch_execute(COMMIT).await?), lags).await
+}
+
+/// Waits for the disk, as a checkpoint does.
+async fn disk(directory: &Path, lags: &Lags) -> Infallible {
+    let flush = async |file: &mut File| Ok(file.write_at(b"probe", 0).and(file.sync_data())?);
+    watch(async || Ok(File::create(directory.join("probe"))?), flush, lags).await
 }
 
 /// Counts all of each beat's lateness, whether the server or this thread was the slow one.

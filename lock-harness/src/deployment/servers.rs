@@ -8,26 +8,32 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use lock_testkit::{
-    PgBouncer, PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair, RedisSentinel,
-    RedisServer,
+    MySqlServer, PgBouncer, PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair,
+    RedisSentinel, RedisServer,
 };
 use redis::aio::MultiplexedConnection;
+use tempfile::TempDir;
 
 use super::distances;
 use super::link::Link;
-use super::postgres_pair::PostgresPair;
+use super::sql_pair::SqlPair;
+use super::sql_server::SqlServer;
 use super::store_clock::{StoreClock, on_clock};
 use crate::keys::TAGS;
 use crate::shape::Shape;
+
+pub(crate) const FILE: &str = "locks.db";
 
 pub(crate) enum Servers {
     Standalone(Box<RedisServer>),
     Pair(RedisReplicaPair),
     Sentinel(RedisSentinel),
     Cluster(RedisCluster),
-    Postgres(Rc<PostgresServer>),
-    PostgresPair(PostgresPair),
-    Pgbouncer(Box<PgBouncer>, Rc<PostgresServer>),
+    Sql(Rc<SqlServer>),
+    SqlPair(SqlPair),
+    Pgbouncer(Box<PgBouncer>, Rc<SqlServer>),
+    /// The directory of the [`FILE`].
+    Sqlite(TempDir),
 }
 
 pub(crate) struct Deployment {
@@ -47,6 +53,7 @@ impl Servers {
     async fn start(shape: Shape, clock: &StoreClock) -> Result<Self> {
         let cluster = |replicas| on_clock!(RedisCluster::builder().replicas(replicas), clock);
         let postgres = on_clock!(PostgresServer::builder(), clock);
+        let mysql = on_clock!(MySqlServer::builder(), clock);
         Ok(match shape {
             Shape::Standalone => {
                 Self::Standalone(on_clock!(RedisServer::builder(), clock).start().await?.into())
@@ -57,11 +64,24 @@ impl Servers {
             }
             Shape::Cluster => Self::Cluster(cluster(1).start().await?),
             Shape::LargeCluster => Self::Cluster(cluster(2).start().await?),
-            Shape::Postgres => Self::Postgres(postgres.start().await?.into()),
-            Shape::PostgresPair => Self::PostgresPair(PostgresPair::start(postgres).await?),
+            Shape::Postgres => {
+                Self::Sql(SqlServer::Postgres(postgres.start().await?.into()).into())
+            }
+            Shape::PostgresPair => {
+                // So that a standby that was down finds what it missed.
+                let primary = postgres.setting("wal_keep_size", "128MB").start().await?;
+                Self::SqlPair(SqlPair::start(SqlServer::Postgres(primary.into())).await?)
+            }
+            Shape::Mysql => Self::Sql(SqlServer::MySql(mysql.start().await?.into()).into()),
+            Shape::MysqlPair => {
+                let primary = mysql.binary_log().start().await?;
+                Self::SqlPair(SqlPair::start(SqlServer::MySql(primary.into())).await?)
+            }
+            Shape::Sqlite => Self::Sqlite(TempDir::new()?),
             Shape::Pgbouncer => {
                 let server = postgres.start().await?;
-                Self::Pgbouncer(PgBouncer::start(&server).await?.into(), server.into())
+                let pooler = PgBouncer::start(&server).await?;
+                Self::Pgbouncer(pooler.into(), SqlServer::Postgres(server.into()).into())
             }
         })
     }
@@ -81,9 +101,9 @@ impl Servers {
             Self::Standalone(server) => vec![server.address()],
             Self::Pair(pair) => vec![pair.primary().address()],
             Self::Sentinel(group) => group.sentinels().iter().map(RedisNode::address).collect(),
-            Self::Cluster(_) => Vec::new(),
-            Self::Postgres(server) => vec![server.address()],
-            Self::PostgresPair(pair) => vec![pair.primary().address()],
+            Self::Cluster(_) | Self::Sqlite(_) => Vec::new(),
+            Self::Sql(server) => vec![server.address()],
+            Self::SqlPair(pair) => vec![pair.primary().address()],
             Self::Pgbouncer(pooler, _) => vec![pooler.address()],
         }
     }
@@ -100,6 +120,7 @@ impl Deployment {
         let servers = Servers::start(shape, &clock).await?;
         let links = |_| servers.entrances().into_iter().map(Proxy::start).collect();
         let links = (0..seats).map(links).collect::<io::Result<_>>()?;
+        let farthest = if shape == Shape::Sqlite { Duration::ZERO } else { farthest };
         let mut random = Rng::with_seed(seed);
         let seat_distances = distances::draw(seats as usize, farthest, &mut random);
         let node_distances = distances::draw(servers.group_nodes().len(), farthest, &mut random);
@@ -144,20 +165,22 @@ impl Deployment {
                 format!("redis+sentinel://{}/{}", hosts.join(","), group.name())
             }
             Servers::Cluster(cluster) => cluster.url(),
-            Servers::Postgres(server) | Servers::Pgbouncer(_, server) => {
-                server.database().url_via(addresses[0])
+            Servers::Sql(server) | Servers::Pgbouncer(_, server) => server.url_via(addresses[0]),
+            Servers::SqlPair(pair) => pair.primary().url_via(addresses[0]),
+            Servers::Sqlite(directory) => {
+                format!("sqlite://{}", directory.path().join(FILE).display())
             }
-            Servers::PostgresPair(pair) => pair.primary().database().url_via(addresses[0]),
         };
         url.truncate(url.find('?').unwrap_or(url.len()));
         url
     }
 
     pub(crate) async fn version(&self) -> Result<String> {
-        if let Ok(server) = self.postgres() {
-            let client = server.database().connection().await?;
-            let version: String = client.query_one("SHOW server_version", &[]).await?.get(0);
-            return Ok(format!("PostgreSQL {version}"));
+        if let Ok(server) = self.sql_server() {
+            return server.version().await;
+        }
+        if self.shape == Shape::Sqlite {
+            return Ok(lock_connect::connect_lazy(self.url(0))?.describe().await?.name);
         }
         let info: redis::InfoDict =
             redis::cmd("INFO").query_async(&mut self.connection(TAGS[0]).await?).await?;
@@ -166,12 +189,12 @@ impl Deployment {
         version.context("INFO has no version")
     }
 
-    /// The PostgreSQL server that takes writes.
-    pub(crate) fn postgres(&self) -> Result<Rc<PostgresServer>> {
+    /// The SQL server that takes writes.
+    pub(crate) fn sql_server(&self) -> Result<Rc<SqlServer>> {
         match &self.servers {
-            Servers::Postgres(server) | Servers::Pgbouncer(_, server) => Ok(Rc::clone(server)),
-            Servers::PostgresPair(pair) => Ok(pair.primary()),
-            _ => bail!("{} has no PostgreSQL server", self.shape),
+            Servers::Sql(server) | Servers::Pgbouncer(_, server) => Ok(Rc::clone(server)),
+            Servers::SqlPair(pair) => Ok(pair.primary()),
+            _ => bail!("{} has no SQL server", self.shape),
         }
     }
 
@@ -206,11 +229,12 @@ impl Deployment {
     /// Waits for any failover, and until the replicas that are up follow their primary.
     pub(crate) async fn settle(&self) -> Result<()> {
         match &self.servers {
-            Servers::Standalone(_) | Servers::Postgres(_) | Servers::Pgbouncer(..) => {}
+            Servers::Standalone(_) | Servers::Sqlite(_) => {}
+            Servers::Sql(_) | Servers::Pgbouncer(..) => {}
             Servers::Pair(pair) => pair.settle().await?,
             Servers::Sentinel(group) => group.settle().await?,
             Servers::Cluster(cluster) => cluster.settle().await?,
-            Servers::PostgresPair(pair) => pair.standby().catch_up_with(&pair.primary()).await?,
+            Servers::SqlPair(pair) => pair.standby().catch_up_with(&pair.primary()).await?,
         }
         Ok(())
     }

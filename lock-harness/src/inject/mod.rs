@@ -53,6 +53,7 @@ fn announce(episode: &Episode, shape: Shape, crew: &Crew<'_>) -> Vec<Fault> {
         due: now,
         ended: Time::NEVER,
         may_forget: may_lose_data(&kinds, shape),
+        may_block_all: shape == Shape::Sqlite && kind == Kind::FreezeWorker,
     };
     episode.steps.iter().map(fault).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use lock_testkit::RedisNode;
 use rustix::process::Signal;
 use tokio::sync::Mutex;
@@ -12,7 +12,7 @@ use super::target::Target;
 use super::{group, link, promotion};
 use crate::clock::Time;
 use crate::crew::Crew;
-use crate::deployment::Servers;
+use crate::deployment::{FILE, Servers};
 use crate::kind::Kind;
 use crate::leases::SHORT_TTL;
 use crate::schedule::Step;
@@ -56,7 +56,7 @@ pub(super) async fn strike(
         (Kind::StepClock, _) => {
             deployment.clock.step(CLOCK_STEPS[step.dice as usize % CLOCK_STEPS.len()])?;
         }
-        (Kind::KillReplica, Servers::PostgresPair(pair)) => pair.standby().kill()?,
+        (Kind::KillReplica, Servers::SqlPair(pair)) => pair.standby().kill()?,
         (Kind::KillReplica, _) => target.replica()?.kill()?,
         (Kind::FreezeReplica, _) => target.replica()?.freeze()?,
         (Kind::StopSentinels, _) => {
@@ -76,7 +76,15 @@ pub(super) async fn strike(
         (Kind::CrashAndPromote, _) => promotion::crash(step, target).await?,
         (Kind::SplitAndPromote, _) => promotion::split(step, target).await?,
         (Kind::Reshard, _) => group::reshard(step, target).await?,
-        (Kind::KillPostgres, _) => deployment.postgres()?.restart().await?,
+        (Kind::KillDatabase, _) => deployment.sql_server()?.restart().await?,
+        (Kind::DeleteFile, Servers::Sqlite(directory)) => {
+            // As `rm locks.db` does, and at times `rm locks.db*`.
+            let suffixes = &["", "-shm", "-wal"][..1 + step.dice as usize % 2 * 2];
+            for suffix in suffixes {
+                drop(std::fs::remove_file(directory.path().join(format!("{FILE}{suffix}"))));
+            }
+        }
+        (Kind::DeleteFile, _) => bail!("{} has no file", deployment.shape),
     }
     Ok(Time::now())
 }
@@ -98,7 +106,7 @@ pub(super) async fn repair(step: Step, target: &Target<'_>) -> Result<bool> {
         deployment.settle().await?;
     }
     match (step.kind, &deployment.servers) {
-        (Kind::KillReplica, Servers::PostgresPair(pair)) => pair.standby().restart().await?,
+        (Kind::KillReplica, Servers::SqlPair(pair)) => pair.standby().restart().await?,
         (Kind::KillReplica, _) => target.replica()?.restart().await?,
         (Kind::FreezeReplica, _) => target.replica()?.thaw()?,
         (Kind::StopSentinels, _) => {

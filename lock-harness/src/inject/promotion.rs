@@ -16,7 +16,7 @@ use crate::schedule::Step;
 const NAME_CACHE: Duration = Duration::from_secs(2);
 
 pub(super) async fn crash(step: Step, target: &Target<'_>) -> Result<()> {
-    if let Servers::PostgresPair(pair) = &target.deployment.servers {
+    if let Servers::SqlPair(pair) = &target.deployment.servers {
         // On loopback a standby would hardly ever lack a commit.
         pair.replication.delay(step.delay);
         sleep(step.delay).await;
@@ -34,8 +34,8 @@ pub(super) async fn split(step: Step, target: &Target<'_>) -> Result<()> {
     // Otherwise the primary takes its replica for attached until a timeout of a minute.
     let primary_notices = !step.dice.is_multiple_of(3);
     match &target.deployment.servers {
-        Servers::PostgresPair(pair) if primary_notices => pair.replication.refuse(),
-        Servers::PostgresPair(pair) => pair.replication.go_silent(),
+        Servers::SqlPair(pair) if primary_notices => pair.replication.refuse(),
+        Servers::SqlPair(pair) => pair.replication.go_silent(),
         _ => {
             target.primary()?.cut_off_from_peers()?;
             if primary_notices {
@@ -54,7 +54,7 @@ async fn promote_and_repoint(step: Step, target: &Target<'_>) -> Result<()> {
     let deployment = target.deployment;
     match &deployment.servers {
         Servers::Pair(pair) => drop(insist(async || pair.failover().await).await?),
-        Servers::PostgresPair(pair) => insist(async || pair.promote().await).await?,
+        Servers::SqlPair(pair) => insist(async || pair.promote().await).await?,
         _ => bail!("{} has no name to repoint", deployment.shape),
     }
     let (successor, mut random) = (deployment.servers.entrances()[0], Rng::with_seed(step.dice));
@@ -71,7 +71,7 @@ async fn promote_and_repoint(step: Step, target: &Target<'_>) -> Result<()> {
 
 /// Brings the old primary back as its successor's replica.
 pub(super) async fn rebuild(target: &Target<'_>) -> Result<()> {
-    if let Servers::PostgresPair(pair) = &target.deployment.servers {
+    if let Servers::SqlPair(pair) = &target.deployment.servers {
         return pair.rebuild().await;
     }
     let old = target.primary()?;

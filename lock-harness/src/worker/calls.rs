@@ -95,7 +95,7 @@ async fn one_call(context: &Context, random: &mut Rng) {
         }
         15 => {
             // A ticket that is never adopted keeps its key, which would choke a hot one.
-            let call = Call { keys: vec![cold], ..usual.clone() };
+            let call = Call { keys: vec![format!("{}{cold}", keys::PARCEL)], ..usual.clone() };
             context.note(match random.u8(..4) {
                 0 => usual.lent(context).await,
                 1 => usual.blocking(context).await,

@@ -1,7 +1,6 @@
 //! From what the user typed to an open connection.
 
 pub(crate) mod connector;
-pub(crate) mod graces;
 pub(crate) mod process_id;
 pub(crate) mod url;
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_core::backend::{BatchLimits, Batcher, OwnerToken, Priority, round_up};
+use lock_sql::USUAL_PATIENCE;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
 
-use crate::server::pool::{Connections, USUAL_PATIENCE};
+use crate::error::malformed;
+use crate::server::pool::{Connections, query_on};
 use crate::server::statements::Parameter;
 
 /// One batch can run while another waits for the disk. They are large because each takes a
@@ -47,7 +49,8 @@ pub(crate) struct Batches<Call: Batched>(Batcher<Call, Result<Call::Answer, Back
 
 impl<Call: Batched> Batches<Call> {
     pub(crate) fn spawn(connections: &Connections) -> Self {
-        let shared = Arc::new((connections.clone(), connections.database.table.render(Call::SQL)));
+        let shared =
+            Arc::new((connections.clone(), connections.database.driver.table.render(Call::SQL)));
         Self(Batcher::spawn(LIMITS, move |calls: Vec<Call>| {
             let shared = Arc::clone(&shared);
             async move {
@@ -88,10 +91,10 @@ async fn send<Call: Batched>(
     arguments.extend(Call::arguments(&sorted));
     let parameters: Vec<Parameter<'_>> =
         arguments.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect();
-    let rows = connections.query_on(session, sql, &parameters, patience).await?;
+    let rows = query_on(connections, &session, sql, &parameters, patience).await?;
 
     let answers = Call::answers(&rows, order.len()).ok().filter(|all| all.len() == order.len());
-    let answers = answers.ok_or_else(|| BackendError::new("PostgreSQL gave a malformed answer"))?;
+    let answers = answers.ok_or_else(malformed)?;
     let mut placed = vec![Err(BackendError::unavailable("its caller has gone")); calls.len()];
     order.into_iter().zip(answers).for_each(|(index, answer)| placed[index] = Ok(answer));
     Ok(placed)

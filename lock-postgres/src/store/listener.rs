@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lock_core::backend::{Handoff, uptime};
+use lock_sql::{USUAL_PATIENCE, post};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
@@ -14,8 +15,7 @@ use tokio_postgres::types::Type;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::random_id;
-use crate::server::database::Database;
-use crate::server::pool::{Connections, USUAL_PATIENCE};
+use crate::server::pool::{Connections, Database, query};
 
 /// How often a listening connection shows that it is not half open.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -78,22 +78,19 @@ impl Line {
         let (probe, opened) = (random_id().to_string(), uptime());
         let (line, expected) = (Arc::clone(self), probe.clone());
         let hear = move |payload: &str| match parse_notice(payload) {
-            Some((handoff, _)) if line.is_replaced(opened) => {
-                line.database.notices.nudge(handoff.owner)
+            Some((handoff, in_full)) => {
+                let database = &line.database;
+                let trusted = !database.is_replaced_since(opened) && database.trusts_handoffs();
+                post(&database.notices, handoff, in_full, trusted);
             }
-            Some((handoff, in_full)) => line.database.hand_off(handoff, in_full),
             None => _ = line.proven.fetch_or(payload == expected, Ordering::Relaxed),
         };
-        let connector = &connections.database.connector;
+        let connector = &connections.database.driver.connector;
         let (client, driver) = timeout(connector.timeout(), connector.connect(hear)).await??;
         tokio::select! {
             () = driver => Err("the connection closed".into()),
             failure = self.subscribe(&client, connections, &probe, opened) => failure,
         }
-    }
-
-    fn is_replaced(&self, opened: Duration) -> bool {
-        opened < self.database.health.lock().monitor.connected_since()
     }
 
     /// A pooler in transaction mode accepts LISTEN, and then delivers nothing to an idle client.
@@ -108,10 +105,10 @@ impl Line {
         let channel = channel_name(self.channel);
         timeout(USUAL_PATIENCE, client.batch_execute(&format!("LISTEN {channel}"))).await??;
         let message = [(&channel as _, Type::TEXT), (&probe as _, Type::TEXT)];
-        connections.query("SELECT pg_notify($1, $2)", &message, USUAL_PATIENCE).await?;
+        query(connections, "SELECT pg_notify($1, $2)", &message, USUAL_PATIENCE).await?;
         loop {
             sleep(HEARTBEAT).await;
-            if self.is_replaced(opened) {
+            if self.database.is_replaced_since(opened) {
                 return Err("the server has been replaced".into());
             }
             if self.proven.load(Ordering::Relaxed) {

@@ -1,15 +1,15 @@
 //! A healthy server a round trip away, under default settings. `LOCK_TEST_SCALE` multiplies sizes.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::{Lease, LockManager};
+use lock_core::LockManager;
 use lock_postgres::PostgresBackend;
 use lock_testkit::{PgBouncer, PostgresDatabase, PostgresServer, Proxy, eventually};
-use tokio::sync::{Barrier, OnceCell, Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
+use crate::crowds::{Arrival, Kind, serve};
 use crate::scenarios::steps::*;
 use crate::setup::server;
 
@@ -93,22 +93,9 @@ async fn a_lock_is_renewed_though_the_server_admits_no_new_connection() {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
-    Writers,
-    Readers,
-    PermitHolders,
-}
-
-#[derive(Clone, Copy)]
 enum Route {
     Direct,
     Pooled,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Arrival {
-    Staggered,
-    AtOnce,
 }
 
 /// Clients 50 ms from the server. Each has a backend and a manager of its own, as a process would.
@@ -148,56 +135,9 @@ impl Crowd {
     }
 }
 
-/// Waits until the lease has been renewed.
-async fn renewal(lease: &Lease) {
-    let end = || Instant::now() + lease.remaining();
-    let first = end();
-    while end() < first + Duration::from_millis(500) {
-        sleep(Duration::from_millis(50)).await;
-    }
-}
-
-/// Queues a crowd behind a distant holder, and requires that all are served in order.
 async fn serves_a_crowd(kind: Kind, arrival: Arrival, route: Route) {
     let crowd = Crowd::gather(route).await;
-    let (near, size) = (&crowd.site.near, crowd.clients.len());
-    let holder = [crowd.clients[0].lock("k").ttl(SHORT * 2).acquire().await.unwrap()];
-
-    let room = match kind {
-        Kind::Writers => 1,
-        Kind::PermitHolders => size / 2,
-        Kind::Readers => size,
-    };
-    let (seats, full) = (Arc::new(Semaphore::new(room)), Arc::new(Barrier::new(room)));
-    let mut queue = Queue::default();
-    for locks in &crowd.clients {
-        let request = match kind {
-            Kind::Writers => locks.lock("k"),
-            Kind::PermitHolders => locks.lock("k").ttl(SHORT * 2).permits(room as u32),
-            Kind::Readers => locks.lock("k").ttl(SHORT * 2).shared(),
-        };
-        let (seats, full) = (Arc::clone(&seats), Arc::clone(&full));
-        queue.add_with(request, move |lease| async move {
-            let _seat = seats.try_acquire().expect("too many bodies at once");
-            if room > 1 {
-                // Holders that share the key all renew it, beside any who still wait.
-                tokio::join!(full.wait(), renewal(&lease));
-            } else {
-                sleep(Duration::from_millis(5)).await;
-            }
-        });
-        if arrival == Arrival::Staggered {
-            assert!(queue.order(near).await.is_sorted(), "the order changed");
-        }
-    }
-    let order = queue.order(near).await;
-
-    // Long enough for each place to be kept several times.
-    keep(&holder, Duration::from_millis(3500)).await;
-    assert_eq!(queue.order(near).await, order);
-    let [holder] = holder;
-    holder.release().await.unwrap();
-    queue.drains_in(&order).await;
+    serve(&crowd.clients, &crowd.site.near, kind, arrival).await;
 }
 
 macro_rules! crowds {

@@ -4,6 +4,8 @@ mod conformance;
 mod connecting;
 mod contention;
 mod crashes;
+#[path = "../../../lock-testkit/tests/scenarios/crowds.rs"]
+mod crowds;
 mod dialects;
 mod distance;
 #[cfg(feature = "tls")]

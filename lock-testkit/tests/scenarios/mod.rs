@@ -1,7 +1,8 @@
-//! Tests that the Redis and PostgreSQL backends both include. Each supplies `distance::Site`,
-//! `distance::backend` and `stalls::stall`.
+//! Tests that several backends include, each as far as it applies. A backend supplies
+//! `distance::Site`, `distance::backend` and `stalls::stall`.
 
 pub(crate) mod steps;
 
 mod distance;
+mod pushed;
 mod stalls;

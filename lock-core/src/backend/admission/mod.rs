@@ -2,6 +2,8 @@
 //!
 //! A backend loads a key's [`KeyState`], applies calls to it in a [`Step`], stores it again, and
 //! posts the step's hand-offs. Times are microseconds on the store's own clock.
+//!
+//! Stores that keep journals replay old calls through this rule, so it is part of their formats.
 
 mod roster;
 
@@ -53,10 +55,12 @@ impl Ranked for Holder {
 struct Waiter(Entry, Option<Alive>);
 
 /// A waiter that has just asked, and is handed its whole lease if its turn comes in time.
-#[derive(Clone, Copy, Debug)]
-struct Alive {
-    until: u64,
-    lease: Duration,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alive {
+    /// The first moment that is too late.
+    pub until: u64,
+    /// What it is then handed.
+    pub lease: Duration,
 }
 
 impl Ranked for Waiter {
@@ -127,9 +131,18 @@ impl KeyState {
         holders: impl IntoIterator<Item = Entry>,
         waiters: impl IntoIterator<Item = Entry>,
     ) -> Self {
+        Self::restore_exactly(holders, waiters.into_iter().map(|entry| (entry, None)))
+    }
+
+    /// Rebuilds the very state that gave these [`holders`](Self::holders) and this
+    /// [`queue`](Self::queue).
+    pub fn restore_exactly(
+        holders: impl IntoIterator<Item = Entry>,
+        queue: impl IntoIterator<Item = (Entry, Option<Alive>)>,
+    ) -> Self {
         Self {
             holders: holders.into_iter().map(Holder).collect(),
-            waiters: waiters.into_iter().map(|entry| Waiter(entry, None)).collect(),
+            waiters: queue.into_iter().map(|(entry, alive)| Waiter(entry, alive)).collect(),
         }
     }
 
@@ -146,6 +159,11 @@ impl KeyState {
     /// The waiters, in arrival order. Some may have expired already.
     pub fn waiters(&self) -> impl Iterator<Item = &Entry> {
         self.waiters.iter().map(|Waiter(entry, _)| entry)
+    }
+
+    /// The [`waiters`](Self::waiters), with what each last asked for.
+    pub fn queue(&self) -> impl Iterator<Item = (&Entry, Option<Alive>)> {
+        self.waiters.iter().map(|Waiter(entry, alive)| (entry, *alive))
     }
 
     /// Whether there is nothing left to store.

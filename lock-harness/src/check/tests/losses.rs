@@ -45,7 +45,7 @@ fn a_fault_must_be_able_to_reach_the_worker_or_its_store() {
         (Kind::FreezeWorker, Some(1), true),
         (Kind::SilenceLink, Some(1), true),
         (Kind::SilenceLink, None, false),
-        (Kind::KillPostgres, None, false),
+        (Kind::KillDatabase, None, false),
         (Kind::KillWorker, Some(0), true),
         (Kind::FlushScripts, None, true),
     ] {

@@ -60,6 +60,7 @@ impl History {
             due,
             ended,
             may_forget,
+            may_block_all: false,
         });
     }
 
@@ -276,7 +277,7 @@ fn a_held_lock_vanishes_only_in_a_fault_that_loses_data() {
     let mut history = of(&[(Exclusive, 1, 100, 500)]);
     history.exits[0].loss = Some(Loss::Gone);
     history.fault(Kind::RestartEmpty, 9, 10, 20);
-    history.fault(Kind::KillPostgres, 9, 200, 300);
+    history.fault(Kind::KillDatabase, 9, 200, 300);
     assert_eq!(history.broken(), [Rule::Forgotten]);
     history.fault(Kind::RestartEmpty, 9, 400, 600);
     assert_eq!(history.broken(), NONE);

@@ -8,9 +8,9 @@ mod syntax;
 mod tests;
 
 use std::error::Error as _;
-use std::str::FromStr;
 
 use lock_core::BackendError;
+use lock_sql::server::Settings;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, SslNegotiation};
 
@@ -18,12 +18,10 @@ pub(super) use self::dialects::AS_VARIABLES;
 use self::syntax::Parts;
 use self::syntax::invalid;
 use super::encryption::Stated;
-use super::graces::Graces;
 use crate::table::{DEFAULT_NAME, DEFAULT_SCHEMA, LeaseTable};
 
 const OWN_OPTIONS: &str =
     "lock_schema, lock_table, create_table, pool_size, restart_grace, failover_grace";
-const DEFAULT_POOL_SIZE: usize = 4;
 
 /// What a connection string says.
 #[derive(Clone)]
@@ -31,9 +29,7 @@ pub(crate) struct Target {
     pub(crate) config: Config,
     pub(crate) table: LeaseTable,
     pub(crate) encryption: Stated,
-    pub(crate) graces: Graces,
-    pub(crate) create_table: bool,
-    pub(crate) pool_size: usize,
+    pub(crate) settings: Settings,
     /// Options that outrank the environment's variables of these names.
     pub(crate) variables: Vec<(&'static str, String)>,
 }
@@ -46,8 +42,8 @@ pub(crate) fn parse(text: &str) -> Result<Target, BackendError> {
 fn read(text: &str) -> Result<(Target, String), BackendError> {
     let mut parts = Parts::of(text)?;
     let variables = dialects::translate(&mut parts)?;
-    let create_table = parsed(&mut parts, "create_table", "true or false")?.unwrap_or(true);
-    let pool_size = parsed(&mut parts, "pool_size", "a whole number")?.unwrap_or(DEFAULT_POOL_SIZE);
+    let settings = Settings::read(|name| parts.take(name));
+    let settings = settings.map_err(|problem| parts.mistake(&problem))?;
     let schema = parts.take("lock_schema").unwrap_or_else(|| DEFAULT_SCHEMA.into());
     let name = parts.take("lock_table").unwrap_or_else(|| DEFAULT_NAME.into());
     let encryption = Stated {
@@ -57,25 +53,10 @@ fn read(text: &str) -> Result<(Target, String), BackendError> {
         negotiation: parts.take("sslnegotiation"),
         may_have_said_prefer: false,
     };
-    let mut duration = |name| {
-        let misspelt = |_| invalid(&format!("`{name}` takes a duration with a unit, such as 2s"));
-        parts.take(name).map(|text| humantime::parse_duration(&text).map_err(misspelt)).transpose()
-    };
-    let restart = duration("restart_grace")?.unwrap_or(Graces::default().restart);
-    let graces = Graces { restart, failover: duration("failover_grace")? };
     let rest = parts.to_string();
     let config = checked(rest.parse().map_err(|error| of_driver(&error, &parts))?)?;
     let table = LeaseTable::new(schema, name)?;
-    Ok((Target { config, table, encryption, graces, create_table, pool_size, variables }, rest))
-}
-
-fn parsed<T: FromStr>(
-    parts: &mut Parts,
-    name: &str,
-    form: &str,
-) -> Result<Option<T>, BackendError> {
-    let value = parts.take(name).map(|text| text.parse()).transpose();
-    value.map_err(|_| parts.mistake(&format!("`{name}` takes {form}")))
+    Ok((Target { config, table, encryption, settings, variables }, rest))
 }
 
 pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
@@ -100,9 +81,7 @@ pub(crate) fn from_driver(config: Config) -> Result<Target, BackendError> {
         config: checked(config)?,
         table: LeaseTable::default(),
         encryption,
-        graces: Graces::default(),
-        create_table: true,
-        pool_size: DEFAULT_POOL_SIZE,
+        settings: Settings::default(),
         variables: Vec::new(),
     })
 }

@@ -6,6 +6,7 @@
 use std::fmt;
 
 use lock_core::BackendError;
+use lock_sql::split_login;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub(super) const EXPECTED: &str = "expected postgres://user:password@host:port/database";
@@ -130,28 +131,6 @@ fn server_options(servers: &str) -> Result<Vec<(String, String)>, &'static str> 
     let lists = [("host", hosts.join(",")), ("port", ports.join(","))].into_iter();
     let given = lists.filter(|(_, list)| list.contains(|it| it != ','));
     Ok(given.map(|(name, list)| (name.to_owned(), list)).collect())
-}
-
-/// Ends the login at the last `@`, so that no part of its password is left for a name.
-fn split_login(text: &str) -> Option<(Option<&str>, &str)> {
-    let authority = text.split(['/', '?']).next().unwrap_or_default();
-    let at = match text.rsplit_once('@') {
-        None => None,
-        Some((before, _)) if before.len() < authority.len() => Some(before.len()),
-        Some((before, _)) => {
-            let in_option = before.split_once('?').is_some_and(|(_, query)| query.contains('='));
-            if in_option && !before.contains(':') {
-                // Without a colon, the login has no password that could reach this far.
-                authority.rfind('@')
-            } else if !in_option && authority.contains(':') && !before.contains('@') {
-                // A password with a `/` or a `?`.
-                Some(before.len())
-            } else {
-                return None;
-            }
-        }
-    };
-    Some(at.map_or((None, text), |at| (Some(&text[..at]), &text[at + 1..])))
 }
 
 fn decode(text: &str) -> Result<String, &'static str> {

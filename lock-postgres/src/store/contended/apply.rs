@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_core::backend::Revocation;
+use lock_sql::{USUAL_PATIENCE, post};
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::call::{Answer, Argument, Call, Route, Verb};
 use super::hints::Hints;
-use crate::error;
-use crate::server::pool::{Connections, USUAL_PATIENCE};
-use crate::server::pooled::Pooled;
+use crate::error::{self, malformed};
+use crate::server::pool::{Connections, Pooled, query_on};
 use crate::store::batch::{bigint, random_id};
 use crate::store::listener::parse_notice;
 use crate::store::record::json;
@@ -73,7 +73,7 @@ impl Applier {
         let sql = [("", "false"), ("SKIP LOCKED", "true")].map(|(clause, skips)| {
             let sql = include_str!("../../sql/apply.sql");
             let sql = sql.replace("{skip_locked}", clause).replace("{skips}", skips);
-            connections.database.table.render(&sql)
+            connections.database.driver.table.render(&sql)
         });
         Self { connections: connections.clone(), hints: Arc::clone(hints), client, sql }
     }
@@ -161,7 +161,7 @@ impl Applier {
             (patience / 4).clamp(SHORTEST_ROW_WAIT, LONGEST_ROW_WAIT).as_millis().to_string();
         // Otherwise their processes may not know yet. They find out when they next ask.
         let client = self.connections.database.trusts_handoffs().then_some(self.client);
-        let revision = random_id();
+        let (revision, sql) = (random_id(), &self.sql[usize::from(skips)]);
         let parameters = [
             (&names as _, Type::BYTEA_ARRAY),
             (&calls as _, Type::BYTEA_ARRAY),
@@ -171,10 +171,7 @@ impl Applier {
             (&client as _, Type::INT8),
             (&fences as _, Type::INT8_ARRAY),
         ];
-        let rows = self
-            .connections
-            .query_on(session, &self.sql[usize::from(skips)], &parameters, patience)
-            .await?;
+        let rows = query_on(&self.connections, &session, sql, &parameters, patience).await?;
         let reports: Option<Vec<&str>> = rows.first().and_then(|row| row.try_get("reports").ok());
         let reports = reports.ok_or_else(malformed)?.into_iter().map(serde_json::from_str);
         reports.collect::<Result<_, _>>().map_err(|_| malformed())
@@ -184,7 +181,8 @@ impl Applier {
         if route.is_some_and(|route| route.client == self.client)
             && let Some((handoff, in_full)) = parse_notice(notice)
         {
-            self.connections.database.hand_off(handoff, in_full);
+            let database = &self.connections.database;
+            post(&database.notices, handoff, in_full, database.trusts_handoffs());
         }
     }
 }
@@ -208,8 +206,4 @@ fn by_key(calls: &[Call]) -> BTreeMap<&str, KeyCalls> {
 
 fn indexes(keys: &[(&str, KeyCalls)]) -> impl Iterator<Item = usize> {
     keys.iter().flat_map(|(_, key)| &key.indexes).copied()
-}
-
-fn malformed() -> BackendError {
-    BackendError::new("PostgreSQL gave a malformed answer")
 }

@@ -3,18 +3,48 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lock_core::BackendError;
+use lock_core::backend::Notices;
+use lock_core::backend::admission::KeyState;
+use lock_sql::{Lookout, USUAL_PATIENCE};
 use tokio_postgres::{Error, Row};
 
-use crate::server::pool::USUAL_PATIENCE;
-use crate::store::batch::{Argument, Batched};
-use crate::store::record::Columns;
+use crate::server::pool::{Connections, Database};
+use crate::store::batch::{Argument, Batched, Batches};
+use crate::store::record::{self, Columns};
 
-pub(super) struct Load(pub(super) Arc<str>);
+pub(super) struct Loader {
+    loads: Batches<Load>,
+    database: Arc<Database>,
+}
+
+struct Load(Arc<str>);
 
 #[derive(Clone)]
-pub(super) struct Snapshot {
-    pub(super) now: u64,
-    pub(super) columns: Columns,
+struct Snapshot {
+    now: u64,
+    columns: Columns,
+}
+
+impl Loader {
+    pub(super) fn new(connections: &Connections) -> Self {
+        Self { loads: Batches::spawn(connections), database: Arc::clone(&connections.database) }
+    }
+}
+
+impl Lookout for Loader {
+    async fn look(&self, key: &Arc<str>) -> Result<(KeyState, u64), BackendError> {
+        let row = self.loads.call(Load(Arc::clone(key))).await?;
+        Ok((record::read(&row.columns)?, row.now))
+    }
+
+    fn trusts_sightings(&self) -> bool {
+        self.database.trusts_handoffs()
+    }
+
+    fn notices(&self) -> &Notices {
+        &self.database.notices
+    }
 }
 
 impl Batched for Load {

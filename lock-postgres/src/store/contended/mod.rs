@@ -4,7 +4,6 @@ mod apply;
 mod call;
 mod hints;
 mod load;
-mod poller;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,15 +12,14 @@ use lock_core::backend::{
     Acquisition, BatchLimits, Batcher, Claim, Priority, Release, Renewal, Revocation,
 };
 use lock_core::{BackendError, LockInfo, Mode};
+use lock_sql::{Lookout, Poller, USUAL_PATIENCE};
 
 use self::apply::Applier;
 use self::call::{Answer, Call, Route, Verb};
 pub(crate) use self::hints::Hints;
-use self::load::Load;
-use self::poller::Poller;
+use self::load::Loader;
 use super::listener::Listener;
-use super::record;
-use crate::server::pool::{Connections, USUAL_PATIENCE};
+use crate::server::pool::Connections;
 
 /// Large, since each statement rewrites a key's whole row however many of its calls it carries.
 const LIMITS: BatchLimits = BatchLimits { size: 1024, in_flight: 2 };
@@ -42,10 +40,13 @@ pub(crate) struct ContendedKeys {
     calls: Lane,
     /// Apart, since a statement of renewals alone removes nobody, and so passes a pinned row.
     renewals: Lane,
+    /// For renewals behind a pooler, where more batches would only queue for a connection.
+    renewals_in_turn: Lane,
+    connections: Connections,
     /// Releases that must be tried again. At a pinned row they would hold up the acquires that
     /// travel with them, and at a reserved one those would hold them up.
     evictions: Lane,
-    poller: Arc<Poller>,
+    poller: Arc<Poller<Loader>>,
     listener: Listener,
     hints: Arc<Hints>,
     client: i64,
@@ -63,8 +64,10 @@ impl ContendedKeys {
         Self {
             calls: lane(connections, LIMITS),
             renewals: lane(&connections.for_renewals(), RENEWAL_LIMITS),
+            renewals_in_turn: lane(&connections.for_renewals(), LIMITS),
+            connections: connections.clone(),
             evictions: lane(connections, LIMITS),
-            poller: Poller::new(connections),
+            poller: Poller::new(Loader::new(connections)),
             listener: Listener::spawn(connections.clone()),
             hints: Arc::clone(hints),
             client,
@@ -119,8 +122,8 @@ impl ContendedKeys {
     }
 
     pub(crate) async fn inspect(&self, key: &str) -> Result<LockInfo, BackendError> {
-        let row = self.poller.loads.call(Load(key.into())).await?;
-        Ok(record::read(&row.columns)?.inspect(key, row.now))
+        let (state, now) = self.poller.lookout.look(&key.into()).await?;
+        Ok(state.inspect(key, now))
     }
 
     fn route(&self) -> Route {
@@ -137,7 +140,8 @@ impl ContendedKeys {
     ) -> Result<Option<(Arc<str>, u64)>, BackendError> {
         let (mut lane, priority) = match verb {
             Verb::Acquire => (&self.calls, Priority::of(claim)),
-            Verb::Renew => (&self.renewals, Priority::Holder),
+            Verb::Renew if self.connections.pipelines() => (&self.renewals, Priority::Holder),
+            Verb::Renew => (&self.renewals_in_turn, Priority::Holder),
             Verb::Release | Verb::Revoke(..) => (&self.calls, Priority::Holder),
         };
         let began = Instant::now();

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::{fmt, fs};
 
 use super::database::PostgresDatabase;
+use super::database::USER;
 use super::server::PostgresServer;
-use super::user::USER;
 use crate::servers::cleanup::Scratch;
 use crate::servers::port::{self, Port};
 use crate::servers::process::Process;
@@ -50,7 +50,7 @@ impl PgBouncer {
         }
 
         let mut command = Command::new(binary);
-        super::user::drop_root(command.arg("pgbouncer.ini"), scratch.path())?;
+        crate::servers::user::drop_root(command.arg("pgbouncer.ini"), scratch.path())?;
         let process = Process::new(command, scratch.path(), "process up");
         process.start().await?;
         Ok(Self { process, database: database.clone(), port, _scratch: scratch })

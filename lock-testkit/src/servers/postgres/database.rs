@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use tokio_postgres::{Client, NoTls};
 
-use super::user::USER;
+pub(super) const USER: &str = "postgres";
 
 /// A database on a [`PostgresServer`](crate::PostgresServer). It lasts as long as the server.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use super::builder::PostgresServerBuilder;
-use super::database::PostgresDatabase;
+use super::database::{PostgresDatabase, USER};
 use super::server::PostgresServer;
 #[cfg(feature = "tls")]
 use crate::servers::certificates::Certificates;
@@ -70,7 +70,7 @@ impl PostgresServerBuilder {
         password: &str,
     ) -> io::Result<PostgresServer> {
         let options = self.clone().local();
-        let (host, port, user) = (upstream.ip(), upstream.port(), super::user::USER);
+        let (host, port, user) = (upstream.ip(), upstream.port(), USER);
         let upstream = format!("host={host} port={port} user={user} password={password}");
         port::retry_if_taken(|| options.start_once(password, Some(&upstream))).await
     }
@@ -100,7 +100,7 @@ impl PostgresServerBuilder {
                 command.args(arguments).envs(environment).env("BIN", binaries.join(""));
                 #[cfg(target_os = "linux")]
                 command.envs(self.clocks.iter().flat_map(ShiftedClocks::environment));
-                super::user::drop_root(&mut command, scratch.path())?;
+                crate::servers::user::drop_root(&mut command, scratch.path())?;
                 Host::local(Process::new(command, scratch.path(), READY_LINE)).await?
             }
             #[cfg(feature = "docker")]
@@ -152,7 +152,7 @@ impl PostgresServerBuilder {
         let image =
             container::image(self.image.as_deref(), "LOCK_TEST_POSTGRES_IMAGE", "postgres:17");
         let request = image.with_entrypoint("/bin/sh").with_cmd(arguments);
-        let request = request.with_user(super::user::USER).with_working_dir("/tmp");
+        let request = request.with_user(USER).with_working_dir("/tmp");
         environment.into_iter().fold(request, |all, (name, value)| all.with_env_var(name, value))
     }
 }

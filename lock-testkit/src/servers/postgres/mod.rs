@@ -6,7 +6,6 @@ mod database;
 mod launch;
 mod server;
 mod standby;
-mod user;
 
 pub use bouncer::PgBouncer;
 pub use builder::PostgresServerBuilder;

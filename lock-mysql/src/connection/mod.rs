@@ -1,0 +1,6 @@
+//! From a URL to an open connection.
+
+pub(crate) mod connector;
+pub(crate) mod encryption;
+pub(crate) mod options;
+pub(crate) mod url;

@@ -1,0 +1,27 @@
+#![doc = include_str!("../README.md")]
+
+// The layers, from the top. Each uses only those after it.
+#[cfg(feature = "records")]
+pub mod records;
+
+#[cfg(feature = "server")]
+pub mod server;
+
+mod poller;
+
+mod handoffs;
+
+mod recent;
+
+mod sweeps;
+
+mod limits;
+
+mod url;
+
+pub use handoffs::post;
+pub use limits::{USUAL_PATIENCE, check_key, key_range};
+pub use poller::{Lookout, Poller};
+pub use recent::RecentKeys;
+pub use sweeps::{SWEEP_PERIOD, Sweeps};
+pub use url::split_login;

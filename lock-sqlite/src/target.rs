@@ -1,0 +1,99 @@
+//! What a URL says.
+
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use lock_core::BackendError;
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub(crate) path: PathBuf,
+    pub(crate) restart_grace: Duration,
+    pub(crate) create_file: bool,
+    pub(crate) local_disk: bool,
+}
+
+impl Target {
+    /// The path is made absolute now, since the working directory may change.
+    pub(crate) fn at(path: PathBuf) -> Result<Self, BackendError> {
+        if ["", ":memory:"].iter().any(|name| path.as_os_str() == *name) {
+            return Err(invalid("it must name a file; for locks in memory, use local://"));
+        }
+        let path = path::absolute(path).map_err(BackendError::refused)?;
+        Ok(Self {
+            path,
+            restart_grace: Duration::from_secs(2),
+            create_file: true,
+            local_disk: false,
+        })
+    }
+
+    pub(crate) fn parse(url: &str) -> Result<Self, BackendError> {
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        if !["sqlite", "sqlite3"].iter().any(|it| it.eq_ignore_ascii_case(scheme)) {
+            return Err(invalid("expected sqlite:///path/to/locks.db"));
+        }
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let path = percent_decode_str(path).decode_utf8();
+        let path = path.map_err(|_| invalid("its path is not UTF-8"))?;
+        if path.starts_with('~') {
+            return Err(invalid("`~` means nothing here; write the whole path"));
+        }
+        let mut target = Self::at(path.into_owned().into())?;
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            match option.split_once('=').unwrap_or_default() {
+                ("restart_grace", text) => {
+                    let misspelt =
+                        |_| invalid("`restart_grace` takes a duration with a unit, such as 2s");
+                    target.restart_grace = humantime::parse_duration(text).map_err(misspelt)?;
+                }
+                ("local_disk", text) => {
+                    let misspelt = |_| invalid("`local_disk` takes true or false");
+                    target.local_disk = text.parse().map_err(misspelt)?;
+                }
+                ("mode", mode @ ("rw" | "rwc")) => target.create_file = mode == "rwc",
+                _ => {
+                    return Err(invalid(
+                        "it has an option other than restart_grace, local_disk, mode=rw and mode=rwc",
+                    ));
+                }
+            }
+        }
+        Ok(target)
+    }
+}
+
+fn invalid(problem: &str) -> BackendError {
+    BackendError::refused(format!("invalid SQLite URL: {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_people_type_them() {
+        for (url, path) in [
+            ("sqlite:///var/locks.db", "/var/locks.db"),
+            (" SQLite:/var/my%20locks.db?mode=rwc\n", "/var/my locks.db"),
+            ("sqlite:////var/locks.db?restart_grace=0s&local_disk=true", "//var/locks.db"),
+            ("sqlite://locks.db", "locks.db"),
+            ("sqlite:./locks.db", "locks.db"),
+        ] {
+            assert_eq!(Target::parse(url).unwrap().path, path::absolute(path).unwrap(), "{url}");
+        }
+        for (url, cause) in [
+            ("/var/locks.db", "expected sqlite://"),
+            ("sqlite://", "must name a file"),
+            ("sqlite::memory:", "local://"),
+            ("sqlite://~/locks.db", "whole path"),
+            ("sqlite:///a?mode=memory", "an option other than"),
+            ("sqlite:///a?restart_grace=2", "with a unit"),
+        ] {
+            let error = Target::parse(url).unwrap_err().to_string();
+            assert!(error.contains(cause), "{url}: {error}");
+        }
+    }
+}
