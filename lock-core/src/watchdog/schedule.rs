@@ -10,7 +10,7 @@ use crate::backend::{Doubt, KeyFilter};
 use crate::error::LossReason;
 use crate::lease::Hold;
 use crate::time::rules;
-use crate::time::{Clock, Tick};
+use crate::time::{AtomicTick, Clock, Tick};
 use parking_lot::Mutex;
 
 const SHARDS: usize = 16;
@@ -22,6 +22,7 @@ pub(super) struct Schedule {
     shards: [Shard; SHARDS],
     alarm_moved: Notify,
     patrol_every: Duration,
+    last_patrol: AtomicTick,
 }
 
 /// Taken before a hold's own mutex, never after. Aligned so that no two share a cache line.
@@ -97,7 +98,12 @@ impl Schedule {
                 last_doubt: None,
             }))
         };
-        Self { shards: std::array::from_fn(shard), alarm_moved: Notify::new(), patrol_every }
+        Self {
+            shards: std::array::from_fn(shard),
+            alarm_moved: Notify::new(),
+            patrol_every,
+            last_patrol: AtomicTick::new(Tick::LONG_AGO),
+        }
     }
 
     pub(super) fn place(&self, hold: &Arc<Hold>, as_of: Tick) {
@@ -105,7 +111,9 @@ impl Schedule {
         if let Some(doubt) = timers.last_doubt.as_ref().filter(|doubt| as_of < doubt.at) {
             doubt.catch_up_with(hold);
         }
-        timers.patrol_at = timers.patrol_at.min(as_of + self.patrol_every);
+        // Otherwise each late grant or hand-off would start a patrol, and those would crowd out renewals.
+        let known_at = as_of.max(self.last_patrol.get());
+        timers.patrol_at = timers.patrol_at.min(known_at + self.patrol_every);
         let wake = timers.place(hold).min(timers.patrol_at);
         if wake < timers.alarm {
             timers.alarm = wake;
@@ -146,6 +154,9 @@ impl Schedule {
             timers.patrol_at = if held { now + self.patrol_every } else { Tick::NEVER };
             timers.alarm = timers.first().min(timers.patrol_at);
             any_held |= held;
+        }
+        if any_held {
+            self.last_patrol.set(now);
         }
         any_held
     }

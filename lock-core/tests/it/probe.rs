@@ -68,6 +68,7 @@ pub(crate) struct Probe {
 struct Record {
     calls: Vec<Call>,
     mishaps: Vec<(Call, Mishap)>,
+    patrols: usize,
     last_place: Option<(Claim, u64)>,
 }
 
@@ -95,6 +96,10 @@ impl Probe {
 
     pub(crate) fn next(&self, call: Call, mishap: Mishap) {
         self.record.lock().unwrap().mishaps.push((call, mishap));
+    }
+
+    pub(crate) fn patrols(&self) -> usize {
+        self.record.lock().unwrap().patrols
     }
 
     pub(crate) fn count(&self, call: Call) -> usize {
@@ -170,8 +175,12 @@ impl LockBackend for Probe {
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.store.capabilities();
-        capabilities.inspection = false;
+        (capabilities.inspection, capabilities.patrol) = (false, true);
         capabilities
+    }
+
+    async fn patrol(&self) {
+        self.record.lock().unwrap().patrols += 1;
     }
 
     fn notices(&self) -> Option<Notices> {

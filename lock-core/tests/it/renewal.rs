@@ -190,3 +190,15 @@ async fn a_renewal_that_outlasts_its_patience_still_counts() {
     sleep(secs(10)).await;
     assert!(guard.is_held());
 }
+
+#[tokio::test(start_paused = true)]
+async fn late_grants_start_no_more_patrols_than_the_clock_does() {
+    let (probe, locks) = Probe::start();
+    let calls = (0..40).map(|n| {
+        probe.next(Call::Acquire, Mishap::AnswersAfter(ms(600 + n * 10)));
+        locks.lock(n.to_string()).acquire()
+    });
+    let _guards = try_join_all(calls).await.unwrap();
+    sleep(secs(2)).await;
+    assert!((4..=6).contains(&probe.patrols()), "{} patrols", probe.patrols());
+}

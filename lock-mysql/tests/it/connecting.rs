@@ -80,13 +80,15 @@ async fn a_server_that_is_not_safe_is_refused_at_connect_and_when_it_becomes_so(
     for (setting, bad, good) in [("read_only", 1, 0), ("innodb_flush_log_at_trx_commit", 2, 1)] {
         locks.check().await.unwrap();
         database.execute(&format!("SET GLOBAL {setting} = {bad}")).await.unwrap();
-        assert!(refusal(server.url()).await.contains(setting));
+        // On a connection that was open before, so nothing has told the backend yet.
+        assert!(locks.lock(setting).try_acquire().await.is_err());
         let error = locks.check().await.unwrap_err();
         assert!(format!("{error:?}").contains(setting), "{error:?}");
-        // This account has the right to write to a read-only server, which would break a replica.
-        assert!(locks.lock("late").wait(Duration::ZERO).try_acquire().await.is_err());
-        assert_eq!(count(&mut admin, "lock_leases WHERE name = 'late'").await, 0);
-        if setting != "read_only" {
+        assert!(refusal(server.url()).await.contains(setting));
+        if setting == "read_only" {
+            // This account has the right to write there, which would break a replica.
+            assert_eq!(count(&mut admin, "lock_leases WHERE name = 'read_only'").await, 0);
+        } else {
             works(format!("{}?allow_unflushed=true", server.url())).await;
         }
         database.execute(&format!("SET GLOBAL {setting} = {good}")).await.unwrap();

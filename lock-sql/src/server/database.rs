@@ -7,6 +7,7 @@ use std::time::Duration;
 use lock_core::BackendError;
 use lock_core::backend::{Finding, Notices, Routine, uptime};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::driver::Driver;
 use super::health::{Health, PROBE_EVERY, PROVISIONAL_LASTS};
@@ -23,6 +24,8 @@ pub struct Database<D> {
     pub(super) prepared: AtomicBool,
     pub(super) health: Mutex<Health>,
     pub(super) probes: Routine,
+    /// The uptime at which the latest attempt to connect began, of those that have succeeded.
+    pub(super) last_opened: watch::Sender<Duration>,
     /// The tags of sessions whose statements got no answer, and have yet to be ended.
     pub(super) overdue: Mutex<Vec<String>>,
     /// Held while overdue statements are ended. If the last request for that was served, it has
@@ -44,6 +47,7 @@ impl<D: Driver> Database<D> {
             prepared: AtomicBool::new(false),
             health: Mutex::new(Health::new(&settings)),
             probes: Routine::new(PROBE_EVERY),
+            last_opened: watch::Sender::default(),
             overdue: Mutex::default(),
             ending: tokio::sync::Mutex::default(),
         })

@@ -6,6 +6,7 @@
 mod database;
 mod driver;
 mod health;
+mod line;
 mod overdue;
 mod pool;
 mod pooled;

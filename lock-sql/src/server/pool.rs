@@ -6,16 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use deadpool::managed::{Object, Pool, PoolError, QueueMode};
+use deadpool::managed::{Object, Pool, PoolError, QueueMode, Status};
 use lock_core::BackendError;
 use lock_core::backend::{LEAST_PATIENCE, uptime};
 use parking_lot::Mutex;
-use tokio::sync::futures::Notified;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::database::Database;
 use super::driver::{Driver, Failure, Sighting};
+use super::line::{Line, Place};
 use super::overdue;
 use super::pooled::Pooled;
 use super::session::Opener;
@@ -28,7 +28,7 @@ pub struct Connections<D: Driver> {
     pool: Pool<Opener<D>>,
     /// Lets one connection attempt outlast its caller. More could fill the pool during an outage.
     straggler: Arc<Semaphore>,
-    returned: Arc<Notify>,
+    line: Arc<Line>,
     /// How much of the pool is open to anything but renewals.
     share: Arc<Semaphore>,
     renews: bool,
@@ -50,7 +50,7 @@ impl<D: Driver> Connections<D> {
             database,
             pool,
             straggler: Arc::new(Semaphore::new(1)),
-            returned: Arc::default(),
+            line: Arc::default(),
             share,
             renews: false,
             renewing: Arc::default(),
@@ -113,7 +113,7 @@ impl<D: Driver> Connections<D> {
             drop(Object::take(session));
             return Err(failure.without_effect());
         }
-        Ok(Pooled::new(session, &self.returned))
+        Ok(Pooled::new(session, &self.line))
     }
 
     async fn survey_on(
@@ -139,6 +139,8 @@ impl<D: Driver> Connections<D> {
         &self,
         patience: Duration,
     ) -> Result<Arc<Pooled<D>>, BackendError> {
+        let due = Instant::now() + patience;
+        let place = || self.line.join(self.renews, due);
         let patience = patience.max(LEAST_PATIENCE);
         if self.renews {
             let busy = self.renewing.lock().upgrade();
@@ -147,7 +149,7 @@ impl<D: Driver> Connections<D> {
             }) {
                 return Ok(busy);
             }
-            let session = Arc::new(self.soonest(patience).await?);
+            let session = Arc::new(self.soonest(&place(), patience).await?);
             if self.database.driver.pipelines(&session) {
                 self.pipelines.store(true, Ordering::Relaxed);
                 *self.renewing.lock() = Arc::downgrade(&session);
@@ -157,16 +159,30 @@ impl<D: Driver> Connections<D> {
         let deadline = Instant::now() + patience;
         let permit = timeout_at(deadline, Arc::clone(&self.share).acquire_owned()).await;
         let permit = permit.map_err(|_| BackendError::unavailable(self.silence(patience)))?;
-        let mut session = self.soonest(deadline - Instant::now()).await?;
+        let mut session = self.soonest(&place(), deadline - Instant::now()).await?;
         session.permit = permit.ok();
         Ok(Arc::new(session))
     }
 
     /// A connection that is idle, or else whichever comes first of a new one and a busy one. A
     /// login takes several round trips, and the server may admit none.
-    async fn soonest(&self, patience: Duration) -> Result<Pooled<D>, BackendError> {
+    async fn soonest(
+        &self,
+        place: &Place<'_>,
+        patience: Duration,
+    ) -> Result<Pooled<D>, BackendError> {
         let deadline = Instant::now() + patience;
-        let mut returned = pin!(self.next_returned(self.returned.notified()));
+        // The pool itself would serve those who wait for it in the order in which they came.
+        let turn = place.until(|is_first| match self.pool.status() {
+            Status { available: 1.., .. } => is_first,
+            Status { max_size, size, waiting, .. } => size + waiting < max_size,
+        });
+        let too_slow = |_| BackendError::unavailable(self.silence(patience));
+        timeout_at(deadline, turn).await.map_err(too_slow)?;
+        let mut returned = pin!(async {
+            place.until(|is_first| is_first && self.pool.status().available > 0).await;
+            Box::pin(self.clone().connection()).await
+        });
         let mut connecting = Box::pin(self.clone().connection());
         let outcome = tokio::select! {
             biased;
@@ -181,20 +197,18 @@ impl<D: Driver> Connections<D> {
         };
         // A login can take longer than a short lease's patience, and would then never finish.
         if let Ok(permit) = Arc::clone(&self.straggler).try_acquire_owned() {
-            tokio::spawn(async move { drop((connecting.await, permit)) });
+            // One that began in an outage may hang, and must not keep the pool from growing after it.
+            let mut opened = self.database.last_opened.subscribe();
+            let overtaken_from = uptime();
+            tokio::spawn(async move {
+                let _permit = permit;
+                tokio::select! {
+                    _ = connecting => {}
+                    _ = opened.wait_for(|&later| later > overtaken_from) => {}
+                }
+            });
         }
         outcome
-    }
-
-    async fn next_returned(&self, first: Notified<'_>) -> Result<Pooled<D>, BackendError> {
-        first.await;
-        loop {
-            let returned = self.returned.notified();
-            if self.pool.status().available > 0 {
-                return Box::pin(self.clone().connection()).await;
-            }
-            returned.await;
-        }
     }
 
     async fn attempt<T>(
@@ -205,16 +219,17 @@ impl<D: Driver> Connections<D> {
     ) -> Result<T, BackendError> {
         // The connection gets the whole of `patience`, however long it took to come by.
         let patience = patience.max(LEAST_PATIENCE);
+        let sent = Instant::now();
         match timeout(patience, statement).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(Failure::Undone(error) | Failure::NoTable(error))) => Err(error),
             Ok(Err(Failure::Broken(error) | Failure::Unfit(error))) => {
                 session.discard();
-                self.discard_others();
+                self.discard_others(sent);
                 Err(error)
             }
             Err(_) => {
-                self.discard_others();
+                self.discard_others(sent);
                 // It keeps its place in the pool meanwhile, since it keeps one on the server.
                 let (database, session) = (Arc::clone(&self.database), Arc::clone(session));
                 tokio::spawn(async move {
@@ -227,10 +242,10 @@ impl<D: Driver> Connections<D> {
         }
     }
 
-    /// What broke one connection has most likely broken the idle ones too.
-    fn discard_others(&self) {
+    /// What broke one connection has most likely broken those that have been idle since then.
+    fn discard_others(&self, since: Instant) {
         *self.renewing.lock() = Weak::new();
-        self.pool.retain(|_, _| false);
+        self.pool.retain(|_, metrics| metrics.last_used() < since.elapsed());
     }
 
     fn silence(&self, limit: Duration) -> String {
@@ -244,7 +259,7 @@ impl<D: Driver> Clone for Connections<D> {
             database: Arc::clone(&self.database),
             pool: self.pool.clone(),
             straggler: Arc::clone(&self.straggler),
-            returned: Arc::clone(&self.returned),
+            line: Arc::clone(&self.line),
             share: Arc::clone(&self.share),
             renews: self.renews,
             renewing: Arc::clone(&self.renewing),

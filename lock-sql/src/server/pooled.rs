@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use deadpool::managed::Object;
-use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::driver::Driver;
+use super::line::Line;
 use super::session::{Opener, Session};
 
 /// A connection that goes back to its pool when dropped, unless it has failed.
@@ -16,14 +17,14 @@ pub struct Pooled<D: Driver> {
     /// `None` only while it is dropped.
     session: Option<Object<Opener<D>>>,
     discarded: AtomicBool,
-    returned: Arc<Notify>,
+    line: Arc<Line>,
     pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<D: Driver> Pooled<D> {
-    pub(super) fn new(session: Object<Opener<D>>, returned: &Arc<Notify>) -> Self {
-        let returned = Arc::clone(returned);
-        Self { session: Some(session), discarded: AtomicBool::new(false), returned, permit: None }
+    pub(super) fn new(session: Object<Opener<D>>, line: &Arc<Line>) -> Self {
+        let line = Arc::clone(line);
+        Self { session: Some(session), discarded: AtomicBool::new(false), line, permit: None }
     }
 
     pub(super) fn discard(&self) {
@@ -49,7 +50,7 @@ impl<D: Driver> Drop for Pooled<D> {
             Some(session) if *self.discarded.get_mut() => drop(Object::take(session)),
             session => drop(session),
         }
-        self.returned.notify_waiters();
+        self.line.wake();
     }
 }
 

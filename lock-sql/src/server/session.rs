@@ -20,7 +20,9 @@ pub(super) struct Session<D: Driver> {
 impl<D: Driver> Session<D> {
     pub(super) async fn open(database: &Database<D>) -> Result<Self, NoConnection> {
         let opened = uptime();
-        Ok(Self { connection: database.driver.connect().await?, opened })
+        let connection = database.driver.connect().await?;
+        database.last_opened.send_modify(|last| *last = opened.max(*last));
+        Ok(Self { connection, opened })
     }
 
     pub(super) fn is_usable(&self, database: &Database<D>) -> bool {
