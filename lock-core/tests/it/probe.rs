@@ -68,7 +68,8 @@ pub(crate) struct Probe {
 struct Record {
     calls: Vec<Call>,
     mishaps: Vec<(Call, Mishap)>,
-    patrols: usize,
+    /// `None` unless a test asks for them, since a long lease would take millions.
+    patrols: Option<usize>,
     last_place: Option<(Claim, u64)>,
 }
 
@@ -98,8 +99,13 @@ impl Probe {
         self.record.lock().unwrap().mishaps.push((call, mishap));
     }
 
+    pub(crate) fn patrolled(self) -> Self {
+        self.record.lock().unwrap().patrols = Some(0);
+        self
+    }
+
     pub(crate) fn patrols(&self) -> usize {
-        self.record.lock().unwrap().patrols
+        self.record.lock().unwrap().patrols.unwrap_or(0)
     }
 
     pub(crate) fn count(&self, call: Call) -> usize {
@@ -175,12 +181,13 @@ impl LockBackend for Probe {
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.store.capabilities();
-        (capabilities.inspection, capabilities.patrol) = (false, true);
+        capabilities.inspection = false;
+        capabilities.patrol = self.record.lock().unwrap().patrols.is_some();
         capabilities
     }
 
     async fn patrol(&self) {
-        self.record.lock().unwrap().patrols += 1;
+        *self.record.lock().unwrap().patrols.get_or_insert(0) += 1;
     }
 
     fn notices(&self) -> Option<Notices> {

@@ -193,7 +193,8 @@ async fn a_renewal_that_outlasts_its_patience_still_counts() {
 
 #[tokio::test(start_paused = true)]
 async fn late_grants_start_no_more_patrols_than_the_clock_does() {
-    let (probe, locks) = Probe::start();
+    let probe = Probe::over(MemoryBackend::virtual_time()).patrolled();
+    let locks = LockManager::new(probe.clone());
     let calls = (0..40).map(|n| {
         probe.next(Call::Acquire, Mishap::AnswersAfter(ms(600 + n * 10)));
         locks.lock(n.to_string()).acquire()
