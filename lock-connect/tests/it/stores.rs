@@ -25,7 +25,9 @@ async fn all_who_name_one_store_exclude_each_other() {
     for url in ["local://".to_owned(), redis.url(), postgres.url(), mysql, sqlite] {
         let (eager, lazy) = (manager(&url).await, LockManager::new(connect_lazy(&url).unwrap()));
         lazy.check().await.unwrap();
-        assert_eq!(eager.list("").await.unwrap(), []);
+        // The other tests share `local://`.
+        let left = eager.list("").await.unwrap();
+        assert!(left.iter().all(|lock| url == "local://" && !lock.key.contains("check")));
 
         let first = eager.lock("k").acquire().await.unwrap();
         assert!(lazy.lock("k").try_acquire().await.unwrap().is_none());
