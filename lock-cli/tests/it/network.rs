@@ -2,11 +2,16 @@
 
 use std::time::Instant;
 
+use futures_util::future::join_all;
 use lock_postgres::PostgresBackend;
 use lock_testkit::{PostgresServer, Proxy, eventually};
 use tokio::io::AsyncWriteExt;
 
 use super::*;
+
+fn scale() -> usize {
+    std::env::var("LOCK_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap())
+}
 
 /// A holder whose command runs until [`let_finish`] is called.
 async fn holder(url: &str, options: &str) -> Running {
@@ -24,8 +29,7 @@ async fn let_finish(mut holder: Running) {
 #[tokio::test]
 async fn a_holder_finishes_though_waiters_take_every_other_connection() {
     const TTL: Duration = Duration::from_secs(6);
-    let scale = std::env::var("LOCK_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
-    let allowed: usize = 8 * scale;
+    let allowed = 8 * scale();
     let server = PostgresServer::builder().setting("fsync", "off");
     let server = server.setting("max_connections", allowed).start().await.unwrap();
     let mut holder = holder(&server.url(), &format!("--ttl {}s", TTL.as_secs())).await;
@@ -91,18 +95,24 @@ impl BehindNat {
 
 #[tokio::test]
 async fn the_key_is_free_at_exit_though_an_idle_link_was_forgotten() {
-    let run = BehindNat::start().await;
-    run.forget();
-    // After a renewal, only the links that have been idle are still dead.
-    run.until_renewed().await;
-    run.leaves_the_key_free().await;
+    join_all((0..scale()).map(async |_| {
+        let run = BehindNat::start().await;
+        run.forget();
+        // After a renewal, only the links that have been idle are still dead.
+        run.until_renewed().await;
+        run.leaves_the_key_free().await;
+    }))
+    .await;
 }
 
 #[tokio::test]
 async fn the_key_is_free_at_exit_though_every_link_was_forgotten() {
-    let run = BehindNat::start().await;
-    // By then the watchdog has its connections too.
-    run.until_renewed().await;
-    run.forget();
-    run.leaves_the_key_free().await;
+    join_all((0..scale()).map(async |_| {
+        let run = BehindNat::start().await;
+        // By then the watchdog has its connections too.
+        run.until_renewed().await;
+        run.forget();
+        run.leaves_the_key_free().await;
+    }))
+    .await;
 }

@@ -51,6 +51,13 @@ impl FromStr for Mode {
 }
 
 /// Text that names no [`Mode`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a mode is exclusive, shared, permits(N) or observer")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnknownMode;
+
+impl fmt::Display for UnknownMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mode is exclusive, shared, permits(N) or observer")
+    }
+}
+
+impl std::error::Error for UnknownMode {}

@@ -10,10 +10,13 @@ use tokio::task;
 
 use super::manager_state::ManagerState;
 use super::ownership::Ownership;
-use super::stealing;
+use super::stealing::{self, Descent};
 use crate::backend::Mode;
 use crate::error::{LockError, in_body};
 use crate::lease::{Lease, Reentered, ReenteredKey, Turn};
+
+const UNKNOWN_DESCENT: &str = "this rayon worker holds the key in an enclosing call, and without the \
+    program's symbols a nested call cannot be told from another job: lend the lock with `scope_blocking`";
 
 thread_local! {
     /// The task id sets apart tasks of a `LocalSet` that runs inside a body.
@@ -27,8 +30,6 @@ pub(crate) struct Frame {
     pub(crate) own: Option<Ownership>,
     /// Boxed, since most calls do not re-enter.
     nesting: Option<Box<Nesting>>,
-    /// Its body is a closure, and not a future.
-    blocks: bool,
 }
 
 #[derive(Default)]
@@ -122,15 +123,7 @@ impl Frame {
         let locked = self.own.is_some() || self.nesting.is_some();
         CHAIN.with_borrow_mut(|chain| chain.push((task::try_id(), std::mem::take(self))));
         let _restore = Restore(self);
-        if locked { in_body::as_body(poll) } else { poll() }
-    }
-
-    /// Like [`enclose`](Self::enclose), for a whole body that blocks.
-    pub(crate) fn enclose_blocking<T>(&mut self, body: impl FnOnce() -> T) -> T {
-        let (mut body, mut value) = (Some(body), None);
-        self.blocks = true;
-        self.enclose(|| stealing::as_blocking_body(&mut || value = body.take().map(|body| body())));
-        value.expect("it has been called")
+        stealing::marked(|| if locked { in_body::as_body(poll) } else { poll() })
     }
 
     fn belongs_to(&self, manager: &Arc<ManagerState>) -> bool {
@@ -147,13 +140,8 @@ impl Frame {
         Some((ownership, Some(turn)))
     }
 
-    /// `blocking_depth` counts the blocking bodies from the caller up to this frame.
-    fn reenter(
-        &self,
-        key: &str,
-        wanted: Mode,
-        blocking_depth: usize,
-    ) -> Option<Result<Reentry, LockError>> {
+    /// `depth` counts the bodies from the caller up to this frame.
+    fn reenter(&self, key: &str, wanted: Mode, depth: usize) -> Option<Result<Reentry, LockError>> {
         let (ownership, above) = self.holder_of(key)?;
         let held = ownership.hold.options.mode;
         let fits = match (held, wanted) {
@@ -161,11 +149,11 @@ impl Frame {
             (Mode::Exclusive, _) | (Mode::Permits(_), Mode::Permits(_)) => true,
             _ => held == wanted,
         };
-        let is_stranger = || {
-            blocking_depth > 0 && held != Mode::Shared && stealing::job_began_within(blocking_depth)
-        };
-        if !fits || is_stranger() {
-            return Some(Err(LockError::deadlock(key, held, wanted)));
+        let descent = if held == Mode::Shared { Descent::Nested } else { stealing::descent(depth) };
+        match (fits, descent) {
+            (true, Descent::Nested) => {}
+            (true, Descent::Unknown) => return Some(Err(LockError::invalid(key, UNKNOWN_DESCENT))),
+            _ => return Some(Err(LockError::deadlock(key, held, wanted))),
         }
         let turn = match above {
             Some(above) => Turn::under(above, wanted),
@@ -175,15 +163,13 @@ impl Frame {
     }
 }
 
-/// Visits the enclosing calls on `manager`, innermost first, each with its blocking depth.
+/// Visits the enclosing calls on `manager`, innermost first, each with its depth.
 fn with_enclosing<T>(
     manager: &Arc<ManagerState>,
     visit: impl FnOnce(&mut dyn Iterator<Item = (&Frame, usize)>) -> T,
 ) -> T {
     CHAIN.with_borrow(|chain| {
-        let mut depth = 0;
-        visit(&mut chain.iter().rev().filter_map(|(task, frame)| {
-            depth += usize::from(frame.blocks);
+        visit(&mut chain.iter().rev().zip(1..).filter_map(|((task, frame), depth)| {
             (*task == task::try_id() && frame.belongs_to(manager)).then_some((frame, depth))
         }))
     })

@@ -138,7 +138,7 @@ impl<K> Section<K> {
         let mut running = self.running;
         running.stopped_by = running.holds.loss().map(Box::new);
         let Running { span, frame, stopped_by, .. } = &mut running;
-        let value = stopped_by.is_none().then(|| span.in_scope(|| frame.enclose_blocking(body)));
+        let value = stopped_by.is_none().then(|| span.in_scope(|| frame.enclose(body)));
         running.leave_blocking().map(|()| value.expect("a body that was not stopped has a value"))
     }
 

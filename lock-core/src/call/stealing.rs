@@ -1,35 +1,68 @@
-//! Tells a call that is nested in a blocking body from a job that only borrows its thread.
+//! Tells a call that is nested in a body from a job that only borrows its thread.
 //!
 //! A rayon worker that waits inside a body runs other jobs meanwhile, and those must not re-enter.
-//! Rayon shows this nowhere but in the names on the stack.
+//! Rayon says which threads are its workers, but only the names on the stack show what one is doing.
 
 use std::backtrace::Backtrace;
-use std::cell::Cell;
 
-const BODY: &str = "stealing::as_blocking_body";
+const BODY: &str = "stealing::run_marked";
 const JOB: &str = "rayon_core::job::";
 
-thread_local!(static MAY_BE_WORKER: Cell<bool> = const { Cell::new(true) });
+/// How a call came to run while an enclosing body is on its thread's stack.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Descent {
+    Nested,
+    /// It belongs to a job that began inside the body.
+    Stolen,
+    /// The stack has no names.
+    Unknown,
+}
 
-/// Leaves its name on the stack while `body` runs.
+/// Leaves a mark on the stack while `body` runs.
+pub(super) fn marked<T>(body: impl FnOnce() -> T) -> T {
+    let (mut body, mut value) = (Some(body), None);
+    run_marked(&mut || value = body.take().map(|body| body()));
+    value.expect("it has been called")
+}
+
 #[inline(never)]
-pub(super) fn as_blocking_body(body: &mut dyn FnMut()) {
+fn run_marked(body: &mut dyn FnMut()) {
     body();
     // Keeps that from being a tail call.
     std::hint::black_box(());
 }
 
-/// Whether a job has begun on this thread inside the blocking body that is `depth` from the
-/// innermost, which is 1.
-pub(super) fn job_began_within(depth: usize) -> bool {
-    // Reading the stack is slow, and these are no workers.
-    if !MAY_BE_WORKER.get()
-        || tokio::task::try_id().is_some()
-        || std::thread::current().name() == Some("main")
-    {
-        return false;
+/// The caller's descent from the body that is `depth` from the innermost, which is 1.
+pub(super) fn descent(depth: usize) -> Descent {
+    match rayon_core::current_thread_index() {
+        None => Descent::Nested,
+        Some(_) => descent_on_worker(&Backtrace::force_capture().to_string(), depth),
     }
-    let stack = Backtrace::force_capture().to_string();
-    MAY_BE_WORKER.set(stack.contains(JOB));
-    stack.split_once(JOB).is_some_and(|(in_job, _)| in_job.matches(BODY).count() < depth)
+}
+
+fn descent_on_worker(stack: &str, depth: usize) -> Descent {
+    match stack.split_once(JOB) {
+        Some((in_job, _)) if in_job.matches(BODY).count() >= depth => Descent::Nested,
+        Some(_) => Descent::Stolen,
+        None => Descent::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_reenters_only_on_proof() {
+        for (stack, depth, expected) in [
+            (&[BODY, JOB][..], 1, Descent::Nested),
+            (&[BODY, JOB, BODY, JOB], 1, Descent::Nested),
+            (&[BODY, JOB, BODY, JOB], 2, Descent::Stolen),
+            (&[JOB, BODY, JOB], 1, Descent::Stolen),
+            (&[BODY], 1, Descent::Unknown),
+            (&["<unknown>"], 1, Descent::Unknown),
+        ] {
+            assert_eq!(descent_on_worker(&stack.join("\n"), depth), expected, "{stack:?}");
+        }
+    }
 }

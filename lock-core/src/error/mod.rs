@@ -1,12 +1,14 @@
 //! What can go wrong with a locked call.
 
 pub(crate) mod in_body;
+mod loss;
 
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
 use self::in_body::is_inside_body;
+pub use self::loss::LossReason;
 use crate::backend::{BackendError, Mode};
 
 /// The name of a lock that was given none.
@@ -317,28 +319,4 @@ impl Error for LockError {
             _ => None,
         }
     }
-}
-
-/// Why a lease is no longer held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LossReason {
-    /// No renewal was confirmed in time, or a fixed lease reached its end.
-    #[error("its lease ran out before a renewal was confirmed")]
-    Expired,
-    /// The store no longer has this holder: the key was deleted, or the store lost its data.
-    #[error("the store no longer has it")]
-    Gone,
-    /// Someone forced its release.
-    #[error("its release was forced")]
-    Revoked,
-    /// It was held for `max_hold`.
-    #[error("it was held for longer than max_hold")]
-    MaxHold,
-    /// This process is a child of `fork`, and the lock stays with its parent.
-    #[error("it belongs to the process that this one was forked from")]
-    Forked,
-    /// The holder let go. Only a [`Lease`](crate::Lease) that outlives its call sees this.
-    #[error("its holder released it")]
-    Released,
 }

@@ -3,6 +3,11 @@
 use std::cell::RefCell;
 use std::sync::LazyLock;
 
+#[cfg(not(unix))]
+use hostname::get as gethostname;
+#[cfg(unix)]
+use nix::unistd::gethostname;
+
 /// The process in which a value was made.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origin(forkguard::Guard);
@@ -16,7 +21,7 @@ impl Origin {
 
 pub(crate) fn host() -> &'static str {
     static HOST: LazyLock<String> =
-        LazyLock::new(|| hostname::get().unwrap_or_default().to_string_lossy().into_owned());
+        LazyLock::new(|| gethostname().unwrap_or_default().to_string_lossy().into_owned());
     &HOST
 }
 

@@ -90,3 +90,19 @@ fn a_rayon_job_that_borrows_a_holders_thread_reenters_only_if_it_is_lent_the_loc
         "{outcomes:?}"
     );
 }
+
+#[test]
+fn nor_does_a_rayon_job_reenter_an_async_body_on_its_thread() {
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let locks = MemoryBackend::new().manager();
+    let body = async |_| {
+        let mut stranger = None;
+        rayon_core::scope(|jobs| {
+            jobs.spawn(|_| stranger = Some(locks.lock("k").run_blocking(|_| ())));
+        });
+        (locks.lock("k").run(|_| async {}).await, stranger)
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let outcomes = pool.install(|| runtime.block_on(locks.lock("k").run(body))).unwrap();
+    assert!(matches!(outcomes, (Ok(()), Some(Err(LockError::Deadlock { .. })))), "{outcomes:?}");
+}

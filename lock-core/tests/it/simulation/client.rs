@@ -77,7 +77,7 @@ impl Client {
 
     async fn attempt(&self, random: &mut Rng) {
         let world = &self.remote.world;
-        let plan = Plan::draw(random, self.keys, &self.remote);
+        let plan = Arc::new(Plan::draw(random, self.keys, &self.remote));
         world.note(format!("{plan:?}"));
         let mut call = pin!(self.call(&plan));
         let interruption = millis(random, &[10, 100, 4000]);
@@ -109,15 +109,23 @@ impl Client {
         world.ledger().count(outcome);
     }
 
-    async fn call(&self, plan: &Plan) -> Result<(), LockError> {
+    async fn call(&self, plan: &Arc<Plan>) -> Result<(), LockError> {
         match plan.keys[..] {
             [key] => self.make(plan, plan.shape(self.locks.lock(key))).await,
             _ => self.make(plan, plan.shape(self.locks.lock_all(plan.keys.clone()))).await,
         }
     }
 
-    async fn make<K>(&self, plan: &Plan, request: LockRequest<K>) -> Result<(), LockError> {
+    async fn make<K: Send + Sync + 'static>(
+        &self,
+        plan: &Arc<Plan>,
+        request: LockRequest<K>,
+    ) -> Result<(), LockError> {
         let request = || request.clone();
+        let detached = |lease| {
+            let (client, plan) = (self.clone(), Arc::clone(plan));
+            async move { client.work(&plan, lease).await }
+        };
         match plan.style {
             Style::Run => request().run(|lease| self.work(plan, lease)).await,
             Style::Finish => {
@@ -147,6 +155,21 @@ impl Client {
                 self.work_until_lost(plan, term).await;
                 seat.resign().await;
                 Ok(())
+            }
+            Style::Lead => {
+                let term = async |lease| {
+                    if !plan.started.load(Relaxed) {
+                        self.work(plan, lease).await;
+                    }
+                };
+                plan.shape(self.locks.lock(plan.keys[0])).lead(term).await
+            }
+            Style::Spawn => request().spawn(detached).await,
+            Style::Lent => {
+                let guard = request().acquire().await?;
+                let subtask = tokio::spawn(guard.scope(detached(guard.lease())));
+                drop(guard);
+                subtask.await.unwrap()
             }
             Style::WaitFree => {
                 let mut awaited = self.remote.world.ledger().inside.clone();

@@ -19,6 +19,12 @@ pub(super) enum Style {
     DroppedGuard,
     TryAcquire,
     Campaign,
+    /// `lead`, whose body works in its first term only.
+    Lead,
+    /// `spawn`, whose body outlives a cancelled call.
+    Spawn,
+    /// A guard that lends its lock to a subtask, and lets go first.
+    Lent,
     WaitFree,
 }
 
@@ -63,12 +69,16 @@ impl Plan {
                 DroppedGuard,
                 TryAcquire,
                 Campaign,
+                Lead,
+                Spawn,
+                Lent,
                 if remote.queues { WaitFree } else { Run },
             ],
         );
         let mut keys = keys.to_vec();
         random.shuffle(&mut keys);
-        keys.truncate(if style == Campaign { 1 } else { pick(random, &[1, 1, 1, 2, 4]) });
+        let elects = matches!(style, Campaign | Lead);
+        keys.truncate(if elects { 1 } else { pick(random, &[1, 1, 1, 2, 4]) });
         let rarely = |random: &mut Rng| random.u8(..10) == 0;
         let permits = Permits(if rarely(random) { 3 } else { 2 });
         let limited_wait = millis(random, &[100, 10_000]);
