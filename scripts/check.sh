@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-published="lock-macros lock-core lock-testkit lock-tls lock-redis lock-sql lock-postgres lock-mysql lock-sqlite lock-connect lock-tower lock-cli"
+published="lock-macros lock-core lock-testkit lock-tls lock-url lock-redis lock-sql lock-postgres lock-mysql lock-sqlite lock-etcd lock-connect lock-tower lock-cli"
 fail() { echo "$1" >&2; exit 1; }
 crates_in() { cargo tree --locked --prefix none --format '{lib}' "$@" | cut -d' ' -f1 | sort -u; }
 

@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 # Their lib.rs declares the layers from the top down.
-layered="lock-core lock-redis lock-sql lock-postgres lock-mysql lock-sqlite"
+layered="lock-core lock-redis lock-sql lock-postgres lock-mysql lock-sqlite lock-etcd"
 
 # Prints "user used" for each pair of modules in a crate, leaving out comments and unit tests.
 imports() {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lock_testkit::{MySqlServer, PostgresServer, RedisServer};
+use lock_testkit::{EtcdCluster, MySqlServer, PostgresServer, RedisServer};
 
 fn flash_sale(store: Option<(&str, String)>) -> String {
     let tests = std::env::current_exe().unwrap();
@@ -30,7 +30,8 @@ async fn four_processes_sell_exactly_the_stock_even_when_a_holder_is_killed() {
         tokio::try_join!(RedisServer::start(), PostgresServer::start(), MySqlServer::start());
     let ((redis, postgres, mysql), directory) = (servers.unwrap(), tempfile::tempdir().unwrap());
     let sqlite = format!("sqlite://{}/locks.db", directory.path().display());
-    let others = [postgres.url(), mysql.url(), sqlite].map(|url| ("LOCK_URL", url));
+    let etcd = EtcdCluster::start().await.unwrap();
+    let others = [postgres.url(), mysql.url(), etcd.url(), sqlite].map(|url| ("LOCK_URL", url));
     std::thread::scope(|scope| {
         for store in others.into_iter().chain([("REDIS_URL", redis.url())]) {
             scope.spawn(|| assert!(flash_sale(Some(store)).contains("a crash: sold 100, exactly")));

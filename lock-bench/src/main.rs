@@ -5,6 +5,7 @@ mod chart;
 mod compile;
 mod distance;
 mod driver;
+mod etcd;
 mod held;
 mod jobs;
 mod layer;

@@ -15,9 +15,9 @@ use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
 use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
-use crate::{compile, held, layer, lockctl, mysql, postgres, queue, sqlite};
+use crate::{compile, etcd, held, layer, lockctl, mysql, postgres, queue, sqlite};
 
-pub(crate) const NAMES: [&str; 30] = [
+pub(crate) const NAMES: [&str; 31] = [
     "256",
     "4096-at-1ms",
     "16",
@@ -45,6 +45,7 @@ pub(crate) const NAMES: [&str; 30] = [
     "postgres",
     "mysql",
     "sqlite",
+    "etcd",
     "held",
     "held-million",
     "compile",
@@ -186,6 +187,7 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
         }
         "postgres" => postgres::run(plan)?,
         "mysql" => mysql::run(plan)?,
+        "etcd" => etcd::run(plan)?,
         "sqlite" => sqlite::run(plan)?,
         "held" => held::run(100_000, 6)?,
         "held-million" => held::run(1_000_000, 30)?,

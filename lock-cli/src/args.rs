@@ -44,7 +44,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
 pub(crate) struct StoreArgs {
-    /// redis://, rediss://, redis+cluster://, redis+sentinel://, unix://, postgres://, mysql://, sqlite:// or "host=… user=…"
+    /// redis://, rediss://, redis+cluster://, redis+sentinel://, unix://, postgres://, mysql://, etcd://, sqlite:// or "host=… user=…"
     #[arg(long, env = "LOCK_URL", hide_env_values = true, global = true)]
     pub(crate) url: Option<String>,
     /// What goes before each key in Redis [default: lock:]

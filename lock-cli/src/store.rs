@@ -28,6 +28,8 @@ pub(crate) async fn connect(args: &StoreArgs, purpose: Purpose) -> Result<LockMa
     let unchecked = builder()?.connect_lazy().map_err(misspelt)?;
     let backend = match (builder()?, purpose) {
         (Builder::Redis(_), Purpose::Administration) | (_, Purpose::Diagnosis) => unchecked,
+        #[cfg(feature = "etcd")]
+        (Builder::Etcd(_), Purpose::Administration) => unchecked,
         (builder, _) => builder.connect().await.map_err(failed)?,
     };
     // Its errors name the key, which the user has just typed.
@@ -42,9 +44,11 @@ fn builder(url: &str, prefix: Option<&str>, purpose: Purpose) -> Result<Builder,
             usage("local:// excludes no other process, so lockctl cannot use it")
         }
         (Builder::Redis(redis), Some(prefix)) => Ok(Builder::Redis(redis.prefix(prefix).into())),
-        (_, Some(prefix)) if !prefix.is_empty() => {
-            usage("--prefix is for Redis; with PostgreSQL or MySQL, put lock_table=NAME in the URL")
-        }
+        #[cfg(feature = "etcd")]
+        (Builder::Etcd(etcd), Some(prefix)) => Ok(Builder::Etcd(etcd.prefix(prefix).into())),
+        (_, Some(prefix)) if !prefix.is_empty() => usage(
+            "--prefix is for Redis and etcd; with PostgreSQL or MySQL, put lock_table=NAME in the URL",
+        ),
         #[cfg(feature = "postgres")]
         (Builder::Postgres(postgres), _) if purpose == Purpose::Administration => {
             let none = std::time::Duration::ZERO;

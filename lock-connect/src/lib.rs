@@ -5,6 +5,8 @@ mod store;
 use std::sync::{Arc, LazyLock};
 
 use lock_core::{BackendError, LocalBackend, LockBackend};
+#[cfg(feature = "etcd")]
+pub use lock_etcd;
 #[cfg(feature = "mysql")]
 pub use lock_mysql;
 #[cfg(feature = "postgres")]
@@ -57,6 +59,9 @@ pub enum Builder {
     /// MySQL or MariaDB.
     #[cfg(feature = "mysql")]
     MySql(Box<lock_mysql::MySqlBackendBuilder>),
+    /// etcd.
+    #[cfg(feature = "etcd")]
+    Etcd(Box<lock_etcd::EtcdBackendBuilder>),
     /// A SQLite file.
     #[cfg(feature = "sqlite")]
     Sqlite(lock_sqlite::SqliteBackendBuilder),
@@ -81,6 +86,8 @@ impl Builder {
             Store::MySql => Ok(Self::MySql(lock_mysql::MySqlBackend::builder(url).into())),
             #[cfg(feature = "sqlite")]
             Store::Sqlite => Ok(Self::Sqlite(lock_sqlite::SqliteBackend::builder(url))),
+            #[cfg(feature = "etcd")]
+            Store::Etcd => Ok(Self::Etcd(lock_etcd::EtcdBackend::builder(url).into())),
             #[allow(unreachable_patterns, reason = "a build may have every feature")]
             missing => {
                 let feature = format!("{missing:?}").to_lowercase();
@@ -108,6 +115,8 @@ impl Builder {
             Self::MySql(builder) => Arc::new(builder.connect().await?),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(builder) => Arc::new(builder.connect().await?),
+            #[cfg(feature = "etcd")]
+            Self::Etcd(builder) => Arc::new(builder.connect().await?),
         })
     }
 
@@ -126,6 +135,8 @@ impl Builder {
             Self::MySql(builder) => Arc::new(builder.connect_lazy()?),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(builder) => Arc::new(builder.connect_lazy()?),
+            #[cfg(feature = "etcd")]
+            Self::Etcd(builder) => Arc::new(builder.connect_lazy()?),
         })
     }
 }

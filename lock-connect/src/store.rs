@@ -10,11 +10,12 @@ pub(crate) enum Store {
     Postgres,
     MySql,
     Sqlite,
+    Etcd,
 }
 
 const EXPECTED: &str = "invalid lock URL: it must start with redis://, rediss://, redis+cluster://, \
-                        redis+sentinel://, unix://, postgres://, mysql://, sqlite:// or local://, \
-                        or be a PostgreSQL `host=… user=…` string";
+                        redis+sentinel://, unix://, postgres://, mysql://, etcd://, sqlite:// or \
+                        local://, or be a PostgreSQL `host=… user=…` string";
 
 impl Store {
     pub(crate) fn named_by(url: &str) -> Result<Self, BackendError> {
@@ -28,6 +29,7 @@ impl Store {
             "redis" | "rediss" | "valkey" | "valkeys" | "unix" => Ok(Self::Redis),
             "postgres" | "postgresql" => Ok(Self::Postgres),
             "mysql" | "mysql2" | "mariadb" => Ok(Self::MySql),
+            "etcd" | "etcds" => Ok(Self::Etcd),
             "local" if rest == "://" => Ok(Self::Local),
             "local" => Err(BackendError::refused("invalid lock URL: nothing may follow local://")),
             _ => Err(BackendError::refused(EXPECTED)),
@@ -49,6 +51,7 @@ mod tests {
             ("host = db password=redis://", Some(Store::Postgres)),
             ("MariaDB://app@db/shop", Some(Store::MySql)),
             ("sqlite:locks.db", Some(Store::Sqlite)),
+            ("etcds://a,b:2379", Some(Store::Etcd)),
             ("", None),
             ("=", None),
             ("redis", None),

@@ -32,6 +32,12 @@ pub(crate) enum Kind {
     Reshard,
     KillDatabase,
     DeleteFile,
+    KillLeader,
+    FreezeLeader,
+    IsolateLeader,
+    MoveLeader,
+    KillFollower,
+    IsolateFollower,
 }
 
 impl Kind {
@@ -44,7 +50,10 @@ impl Kind {
             Self::FlushScripts | Self::FlushAll | Self::RestartEmpty | Self::RestartStale => {
                 shape.is_redis()
             }
-            Self::StepClock => cfg!(target_os = "linux") && shape != Shape::Sqlite,
+            // etcd counts on a clock that never steps.
+            Self::StepClock => {
+                cfg!(target_os = "linux") && !matches!(shape, Shape::Sqlite | Shape::Etcd)
+            }
             Self::DeleteFile => shape == Shape::Sqlite,
             Self::KillReplica => shape.is_pair() || shape.is_group(),
             Self::FreezeReplica => shape == Shape::Pair || shape.is_group(),
@@ -54,7 +63,13 @@ impl Kind {
             Self::SplitGroup => matches!(shape, Shape::Sentinel | Shape::LargeCluster),
             Self::CrashAndPromote | Self::SplitAndPromote => shape.is_pair(),
             Self::Reshard => shape.is_cluster(),
-            Self::KillDatabase => shape.is_sql_server(),
+            Self::KillDatabase => shape.is_sql_server() || shape == Shape::Etcd,
+            Self::KillLeader
+            | Self::FreezeLeader
+            | Self::IsolateLeader
+            | Self::MoveLeader
+            | Self::KillFollower
+            | Self::IsolateFollower => shape == Shape::Etcd,
         }
     }
 
@@ -85,12 +100,17 @@ impl Kind {
         matches!(self, Self::CrashPrimary | Self::IsolatePrimary | Self::CrashAndPromote)
     }
 
-    /// Whether it restarts the primary, or gives its keys to another node.
+    /// Whether it restarts the primary, gives its keys to another node, or leaves etcd none to spare.
     pub(crate) fn replaces_primary(self) -> bool {
         self.takes_primary_away()
             || matches!(self, Self::RestartEmpty | Self::RestartStale | Self::KillDatabase)
             || matches!(self, Self::SplitGroup | Self::SplitAndPromote)
             || matches!(self, Self::RequestFailover | Self::Reshard)
+            || self.hits_member()
+    }
+
+    pub(crate) fn hits_member(self) -> bool {
+        self.suits(Shape::Etcd) && !self.suits(Shape::Mysql)
     }
 
     pub(crate) fn hits_worker(self) -> bool {

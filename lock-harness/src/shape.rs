@@ -28,6 +28,8 @@ pub(crate) enum Shape {
     MysqlPair,
     /// One SQLite file.
     Sqlite,
+    /// Three etcd members.
+    Etcd,
 }
 
 impl Shape {
@@ -36,7 +38,7 @@ impl Shape {
     }
 
     pub(crate) fn is_sql_server(self) -> bool {
-        !self.is_redis() && self != Self::Sqlite
+        !self.is_redis() && !matches!(self, Self::Sqlite | Self::Etcd)
     }
 
     pub(crate) fn is_pair(self) -> bool {

@@ -192,10 +192,7 @@ impl LockBackend for PostgresBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::FULL;
-        (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
-        capabilities.tickets = true;
-        capabilities
+        Capabilities::SERVER
     }
 
     async fn patrol(&self) {

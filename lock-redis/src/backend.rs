@@ -170,10 +170,7 @@ impl LockBackend for RedisBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::FULL;
-        (capabilities.patrol, capabilities.prepare_renewals) = (true, true);
-        capabilities.tickets = true;
-        capabilities
+        Capabilities::SERVER
     }
 
     fn notices(&self) -> Option<Notices> {

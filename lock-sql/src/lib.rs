@@ -17,11 +17,8 @@ mod sweeps;
 
 mod limits;
 
-mod url;
-
 pub use handoffs::post;
 pub use limits::{USUAL_PATIENCE, check_key, key_range};
 pub use poller::{Lookout, Poller};
 pub use recent::RecentKeys;
 pub use sweeps::{SWEEP_PERIOD, Sweeps};
-pub use url::split_login;

@@ -7,7 +7,12 @@ mod memory;
 mod observe;
 #[cfg(feature = "proxy")]
 mod proxy;
-#[cfg(any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local"))]
+#[cfg(any(
+    feature = "redis-local",
+    feature = "postgres-local",
+    feature = "mysql-local",
+    feature = "etcd-local"
+))]
 mod servers;
 
 pub use faults::{Call, Fault};
@@ -17,7 +22,12 @@ pub use observe::{Occupant, eventually};
 pub use proxy::{Proxy, ProxyStats};
 #[cfg(all(
     feature = "tls",
-    any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local")
+    any(
+        feature = "redis-local",
+        feature = "postgres-local",
+        feature = "mysql-local",
+        feature = "etcd-local"
+    )
 ))]
 pub use servers::certificates::Certificates;
 #[cfg(all(
@@ -25,6 +35,8 @@ pub use servers::certificates::Certificates;
     any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local")
 ))]
 pub use servers::clocks::ShiftedClocks;
+#[cfg(feature = "etcd-local")]
+pub use servers::etcd::{EtcdCluster, EtcdClusterBuilder, EtcdMember};
 #[cfg(feature = "mysql-local")]
 pub use servers::mysql::{MySqlDatabase, MySqlServer, MySqlServerBuilder};
 #[cfg(feature = "postgres-local")]

@@ -62,3 +62,15 @@ async fn sqlite() {
     assert!(misspelt.err.contains("does not exist") && !path.exists(), "{misspelt:?}");
     runs_and_lists(&url).await;
 }
+
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn etcd() {
+    let cluster = lock_testkit::EtcdCluster::start().await.unwrap();
+    runs_and_lists(&cluster.url()).await;
+    let mut run = lockctl(&cluster.url(), "run k --prefix jobs: --");
+    let etcdctl = cluster.etcdctl();
+    run.arg(etcdctl.get_program()).args(etcdctl.get_args());
+    let run = finish(run.args(["get", "--prefix", "--keys-only", "jobs:k"])).await;
+    assert_eq!(run.out.trim(), "jobs:k/s0", "{run:?}");
+}

@@ -19,7 +19,7 @@ async fn on_each_store(case: impl AsyncFn(LockManager, LockManager)) {
         tokio::try_join!(RedisServer::start(), RedisCluster::start(), PostgresServer::start());
     let (redis, cluster, postgres) = servers.unwrap();
     let pooler = PgBouncer::start(&postgres).await.unwrap();
-    let (more, _directory) = crate::setup::mysql_and_sqlite().await;
+    let (more, _kept) = crate::setup::other_stores().await;
     let urls = ["local://".to_owned(), redis.url(), cluster.url(), postgres.url(), pooler.url()];
     for url in urls.into_iter().chain(more) {
         let client = async || LockManager::builder(connect(&url).await.unwrap()).ttl(LONG).build();

@@ -21,8 +21,8 @@ async fn refusal(locks: &LockManager) -> String {
 async fn all_who_name_one_store_exclude_each_other() {
     let (redis, postgres) = tokio::join!(RedisServer::start(), PostgresServer::start());
     let (redis, postgres) = (redis.unwrap(), postgres.unwrap());
-    let ([mysql, sqlite], _directory) = crate::setup::mysql_and_sqlite().await;
-    for url in ["local://".to_owned(), redis.url(), postgres.url(), mysql, sqlite] {
+    let ([mysql, sqlite, etcd], _kept) = crate::setup::other_stores().await;
+    for url in ["local://".to_owned(), redis.url(), postgres.url(), mysql, sqlite, etcd] {
         let (eager, lazy) = (manager(&url).await, LockManager::new(connect_lazy(&url).unwrap()));
         lazy.check().await.unwrap();
         // The other tests share `local://`.

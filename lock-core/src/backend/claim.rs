@@ -252,7 +252,7 @@ impl Claim {
     }
 
     /// The ticket of the claim's last place. If that has lapsed, as it may while the store is out
-    /// of reach, the claim queues under the same ticket again.
+    /// of reach, the claim queues under the same ticket again, if its store can put it back.
     #[inline]
     pub fn ticket(&self) -> Option<u64> {
         self.ticket.map(NonZeroU64::get)

@@ -169,4 +169,8 @@ impl Capabilities {
         inspection: true,
         ..Self::BASIC
     };
+
+    /// [`FULL`](Self::FULL) and tickets, with the patrol and the preparation that a server needs.
+    pub const SERVER: Self =
+        Self { tickets: true, patrol: true, prepare_renewals: true, ..Self::FULL };
 }

@@ -18,6 +18,15 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Whether a caller in this mode may enter beside that many `holders`, who hold as `held`.
+    pub fn may_join(self, held: Option<Self>, holders: usize) -> bool {
+        match (held, self) {
+            (None, _) | (Some(Self::Shared), Self::Shared) => true,
+            (Some(Self::Permits(_)), Self::Permits(permits)) => holders < permits as usize,
+            _ => false,
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Exclusive => "exclusive",

@@ -16,7 +16,7 @@ use crate::error::{LockError, in_body};
 use crate::lease::{Lease, Reentered, ReenteredKey, Turn};
 
 const UNKNOWN_DESCENT: &str = "this rayon worker holds the key in an enclosing call, and without the \
-    program's symbols a nested call cannot be told from another job: lend the lock with `scope_blocking`";
+    program's symbols a nested call cannot be told from another job: strip no more than debuginfo";
 
 thread_local! {
     /// The task id sets apart tasks of a `LocalSet` that runs inside a body.

@@ -1,5 +1,7 @@
 //! What is still in the store when the workers have gone.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use lock_core::{HolderInfo, HolderState};
 use redis::aio::MultiplexedConnection;
@@ -10,6 +12,7 @@ use crate::connect::connect;
 use crate::history::Leftover;
 use crate::keys::{self, TAGS};
 use crate::leases::MIN_HOLDS;
+use crate::shape::Shape;
 
 /// Token counters and the markers that identify a server are meant to stay.
 const PERMANENT: [&[u8]; 2] = [b"lock:\xfffence{", b"lock:\xffserver{"];
@@ -20,9 +23,11 @@ pub(crate) async fn leftovers(deployment: &Deployment) -> Result<Vec<Leftover>> 
     deployment.all_links().for_each(|link| link.proxy.heal());
     let locks = connect(&deployment.url(0)).await?;
     let (mut leftovers, asked) = (Vec::new(), Time::now());
+    // etcd rounds leases up, and a new leader starts them afresh.
+    let late_by = Duration::from_secs(if deployment.shape == Shape::Etcd { 3 } else { 0 });
     for lock in locks.list("").await? {
         let holders = lock.holders.iter().filter(|holder| {
-            !serves_min_hold(&lock.key, holder) && !is_unused_ticket(&lock.key, holder)
+            !serves_min_hold(&lock.key, holder, late_by) && !is_unused_ticket(&lock.key, holder)
         });
         let holders = holders.map(|it| (format!("{it:?}"), it.caller.as_ref(), it.age));
         let waiters =
@@ -50,9 +55,9 @@ pub(crate) async fn leftovers(deployment: &Deployment) -> Result<Vec<Leftover>> 
     Ok(leftovers)
 }
 
-fn serves_min_hold(key: &str, holder: &HolderInfo) -> bool {
+fn serves_min_hold(key: &str, holder: &HolderInfo, late_by: Duration) -> bool {
     let is_job = TAGS.iter().any(|tag| keys::job(tag) == key)
-        && holder.time_left.is_some_and(|left| left <= MIN_HOLDS[1]);
+        && holder.time_left.is_some_and(|left| left <= MIN_HOLDS[1] + late_by);
     let is_period = key.split_once('@').is_some_and(|(job, _)| job == keys::PERIODIC);
     holder.state == HolderState::Lingering && (is_job || is_period)
 }

@@ -10,8 +10,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use futures_util::future::{join, join_all};
+use lock_connect::lock_etcd::rpc::{Connection, Member, Put, Txn};
+use lock_testkit::EtcdCluster;
 use mysql_async::prelude::Queryable;
 use redis::aio::MultiplexedConnection;
 use tokio::time::{sleep, timeout};
@@ -56,6 +58,7 @@ async fn probe(deployment: &Deployment, lags: &Lags) -> Infallible {
         Servers::Pgbouncer(pooler, _) => {
             return join(sql(deployment, lags), process(pooler.pid(), lags)).await.0;
         }
+        Servers::Etcd(cluster) => return etcd(cluster, lags).await,
         Servers::Pair(pair) => vec![pair.primary(), pair.replica()],
         group => group.group_nodes().iter().collect(),
     };
@@ -83,6 +86,19 @@ async fn sql(deployment: &Deployment, lags: &Lags) -> Infallible {
         return watch(mysql, async |client| Ok(client.query_drop(PROBE_WRITE).await?), lags).await;
     }
     watch(postgres, async |client| Ok(client.batch_execute(COMMIT).await?), lags).await
+}
+
+/// Writes through each member, with the library's transport but none of its logic.
+async fn etcd(cluster: &EtcdCluster, lags: &Lags) -> Infallible {
+    let put = Put { key: "probe".into(), ..Put::default() };
+    let write = Txn { success: vec![put.into()], ..Txn::default() };
+    let watches = cluster.members().iter().map(async |member| {
+        let (host, port) = (member.address().ip().to_string(), member.address().port());
+        let member = Member { host, port };
+        let connect = async || Connection::open(&member, None).await.map_err(Error::from_boxed);
+        watch(connect, async |it| Ok(it.call(write.clone(), None).await.map(drop)?), lags).await
+    });
+    join_all(watches).await[0]
 }
 
 /// Waits for the disk, as a checkpoint does.

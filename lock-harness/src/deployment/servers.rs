@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use lock_testkit::{
-    MySqlServer, PgBouncer, PostgresServer, Proxy, RedisCluster, RedisNode, RedisReplicaPair,
-    RedisSentinel, RedisServer,
+    EtcdCluster, MySqlServer, PgBouncer, PostgresServer, Proxy, RedisCluster, RedisNode,
+    RedisReplicaPair, RedisSentinel, RedisServer,
 };
 use redis::aio::MultiplexedConnection;
 use tempfile::TempDir;
@@ -34,13 +34,14 @@ pub(crate) enum Servers {
     Pgbouncer(Box<PgBouncer>, Rc<SqlServer>),
     /// The directory of the [`FILE`].
     Sqlite(TempDir),
+    Etcd(Box<EtcdCluster>),
 }
 
 pub(crate) struct Deployment {
     pub(crate) shape: Shape,
     pub(crate) servers: Servers,
     pub(crate) clock: StoreClock,
-    /// For each seat, its own link to each address of its URL: the server's name, or the sentinels.
+    /// For each seat, its own link to each address of its URL: the server's name, sentinels or members.
     /// A group's data nodes announce their addresses, so all clients share one link to each.
     links: Vec<Vec<Proxy>>,
     /// The round trip over each seat's own links.
@@ -78,6 +79,7 @@ impl Servers {
                 Self::SqlPair(SqlPair::start(SqlServer::MySql(primary.into())).await?)
             }
             Shape::Sqlite => Self::Sqlite(TempDir::new()?),
+            Shape::Etcd => Self::Etcd(EtcdCluster::builder().members(3).start().await?.into()),
             Shape::Pgbouncer => {
                 let server = postgres.start().await?;
                 let pooler = PgBouncer::start(&server).await?;
@@ -105,6 +107,7 @@ impl Servers {
             Self::Sql(server) => vec![server.address()],
             Self::SqlPair(pair) => vec![pair.primary().address()],
             Self::Pgbouncer(pooler, _) => vec![pooler.address()],
+            Self::Etcd(cluster) => cluster.members().iter().map(|it| it.address()).collect(),
         }
     }
 }
@@ -167,6 +170,7 @@ impl Deployment {
             Servers::Cluster(cluster) => cluster.url(),
             Servers::Sql(server) | Servers::Pgbouncer(_, server) => server.url_via(addresses[0]),
             Servers::SqlPair(pair) => pair.primary().url_via(addresses[0]),
+            Servers::Etcd(cluster) => cluster.url_via(addresses),
             Servers::Sqlite(directory) => {
                 format!("sqlite://{}", directory.path().join(FILE).display())
             }
@@ -179,7 +183,7 @@ impl Deployment {
         if let Ok(server) = self.sql_server() {
             return server.version().await;
         }
-        if self.shape == Shape::Sqlite {
+        if !self.shape.is_redis() {
             return Ok(lock_connect::connect_lazy(self.url(0))?.describe().await?.name);
         }
         let info: redis::InfoDict =
@@ -231,6 +235,7 @@ impl Deployment {
         match &self.servers {
             Servers::Standalone(_) | Servers::Sqlite(_) => {}
             Servers::Sql(_) | Servers::Pgbouncer(..) => {}
+            Servers::Etcd(cluster) => drop(cluster.leader().await?),
             Servers::Pair(pair) => pair.settle().await?,
             Servers::Sentinel(group) => group.settle().await?,
             Servers::Cluster(cluster) => cluster.settle().await?,

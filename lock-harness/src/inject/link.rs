@@ -1,6 +1,7 @@
 //! Faults of the link between workers and the store.
 
 use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::target::Target;
@@ -10,7 +11,7 @@ use crate::schedule::Step;
 
 pub(super) async fn disturb(step: Step, target: &Target<'_>) -> Result<()> {
     if !target.deployment.shape.is_group() {
-        impair(target.deployment.links(step.seat)[0], step).await;
+        join_all(target.deployment.links(step.seat).into_iter().map(|it| impair(it, step))).await;
         return Ok(());
     }
     let link = target.deployment.shared_link(target.primary()?).context("the node has no proxy")?;

@@ -2,6 +2,7 @@
 
 mod group;
 mod link;
+mod members;
 mod phases;
 mod promotion;
 mod target;
@@ -99,7 +100,8 @@ async fn carry_out(
     {
         faults.iter_mut().for_each(|fault| fault.may_forget = true);
     }
-    let shook_group = deployment.shape.is_group() && faults.iter().any(|it| it.victim.is_none());
+    let elects = deployment.shape.is_group() || deployment.shape == Shape::Etcd;
+    let shook_group = elects && faults.iter().any(|it| it.victim.is_none());
     if resumed && (repaired || shook_group) {
         // The repair is an event too, and the next fault must not meet its wake.
         let whole = Time::now();

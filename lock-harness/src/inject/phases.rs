@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::target::Target;
-use super::{group, link, promotion};
+use super::{group, link, members, promotion};
 use crate::clock::Time;
 use crate::crew::Crew;
 use crate::deployment::{FILE, Servers};
@@ -47,6 +47,7 @@ pub(super) async fn strike(
         (Kind::CutLink | Kind::SilenceLink | Kind::DelayLink | Kind::DropReplies, _) => {
             link::disturb(step, target).await?;
         }
+        (_, Servers::Etcd(cluster)) => members::strike(step, cluster, target.leader).await?,
         (Kind::FlushScripts, _) => target.command("SCRIPT FLUSH").await?,
         (Kind::FlushAll, _) => target.command("FLUSHALL").await?,
         (Kind::RestartEmpty, Servers::Standalone(server)) => server.restart().await?,
@@ -84,7 +85,7 @@ pub(super) async fn strike(
                 drop(std::fs::remove_file(directory.path().join(format!("{FILE}{suffix}"))));
             }
         }
-        (Kind::DeleteFile, _) => bail!("{} has no file", deployment.shape),
+        _ => bail!("{kind} does not suit {}", deployment.shape),
     }
     Ok(Time::now())
 }
@@ -118,6 +119,9 @@ pub(super) async fn repair(step: Step, target: &Target<'_>) -> Result<bool> {
         (Kind::IsolatePrimary, _) => target.primary()?.reconnect()?,
         (Kind::SplitGroup, _) => group::reunite(step, target)?,
         (Kind::CrashAndPromote | Kind::SplitAndPromote, _) => promotion::rebuild(target).await?,
+        (kind, Servers::Etcd(cluster)) if kind.hits_member() => {
+            members::repair(step, cluster, target.leader).await?;
+        }
         _ => return Ok(false),
     }
     Ok(true)

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use lock_testkit::RedisNode;
 
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, Servers};
 use crate::retry::insist;
 use crate::schedule::Episode;
 
@@ -13,6 +13,8 @@ pub(super) struct Target<'a> {
     pub(super) tag: &'static str,
     primary: Option<&'a RedisNode>,
     replica: Option<&'a RedisNode>,
+    /// The index of etcd's leader.
+    pub(super) leader: usize,
 }
 
 impl<'a> Target<'a> {
@@ -20,7 +22,11 @@ impl<'a> Target<'a> {
         let tag = episode.tag;
         let (primary, replicas) = (deployment.primary(tag).await?, deployment.replicas(tag).await?);
         let replica = fastrand::Rng::with_seed(episode.steps[0].dice).choice(replicas);
-        Ok(Self { deployment, tag, primary, replica })
+        let leader = match &deployment.servers {
+            Servers::Etcd(cluster) => cluster.leader().await?,
+            _ => 0,
+        };
+        Ok(Self { deployment, tag, primary, replica, leader })
     }
 
     pub(super) fn primary(&self) -> Result<&'a RedisNode> {

@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use lock_core::BackendError;
+use lock_url::{Mistake, Options, plain};
 use mysql_async::{ClientIdentity, SslOpts};
-
-use super::options::{Options, invalid, plain};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Encryption {
@@ -30,10 +28,10 @@ impl Encryption {
         Self::Preferred(SslOpts::default().with_danger_accept_invalid_certs(true))
     }
 
-    pub(super) fn read(options: &mut Options) -> Result<Self, BackendError> {
+    pub(super) fn read(options: &mut Options) -> Result<Self, Mistake> {
         let mode = mode(options)?;
         let mut file = |name| {
-            let unreadable = |error| invalid(&format!("cannot read `{name}`: {error}"));
+            let unreadable = |error| Mistake::new(format!("cannot read `{name}`: {error}"));
             let path = options.take(name).map(PathBuf::from);
             path.map(|path| std::fs::File::open(&path).map(|_| path).map_err(unreadable))
                 .transpose()
@@ -44,7 +42,7 @@ impl Encryption {
                 Some(ClientIdentity::new(certificate.into(), key.into()))
             }
             (None, None) => None,
-            _ => return Err(invalid("`ssl-cert` and `ssl-key` go together")),
+            _ => return Err(Mistake::new("`ssl-cert` and `ssl-key` go together")),
         };
         let mode = match (mode, &authority) {
             (None | Some(Mode::Preferred | Mode::Required), Some(_)) => Mode::VerifyCa,
@@ -67,7 +65,7 @@ impl Encryption {
 }
 
 /// `ssl-mode`, or else the three flags that mysql_async has for it.
-fn mode(options: &mut Options) -> Result<Option<Mode>, BackendError> {
+fn mode(options: &mut Options) -> Result<Option<Mode>, Mistake> {
     let flags = ["require_ssl", "verify_ca", "verify_identity"].map(|name| options.flag(name));
     let [require, verify_ca, verify_identity] = flags;
     let of_flags = match (require?, verify_ca?, verify_identity?) {
@@ -85,7 +83,7 @@ fn mode(options: &mut Options) -> Result<Option<Mode>, BackendError> {
         "verifyidentity" | "verifyfull" => Mode::VerifyIdentity,
         _ => {
             let modes = "DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
-            return Err(invalid(&format!("`ssl-mode` takes {modes}")));
+            return Err(Mistake::new(format!("`ssl-mode` takes {modes}")));
         }
     }))
 }

@@ -2,5 +2,4 @@
 
 pub(crate) mod connector;
 pub(crate) mod encryption;
-pub(crate) mod options;
 pub(crate) mod url;

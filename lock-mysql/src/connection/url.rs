@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_sql::server::Settings;
-use lock_sql::split_login;
+use lock_url::{Mistake, Url, host_and_port};
 use mysql_async::{Opts, OptsBuilder};
 
 use super::encryption::Encryption;
-use super::options::{CURE, Options, decode, invalid};
 use crate::table::{DEFAULT_NAME, LeaseTable};
 
 const EXPECTED: &str = "expected mysql://user:password@host:port/database";
@@ -70,45 +69,39 @@ pub(crate) fn from_driver(opts: Opts) -> Target {
 }
 
 pub(crate) fn parse(url: &str) -> Result<Target, BackendError> {
-    let mistake = |problem: &str| invalid(&format!("{problem}. {CURE}"));
-    let rest = after_scheme(url.trim()).ok_or_else(|| invalid(EXPECTED))?;
-    let ambiguous = || mistake("it is unclear where the password begins or ends");
-    let (login, rest) = split_login(rest).ok_or_else(ambiguous)?;
-    let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (server, database) = location.split_once('/').unwrap_or((location, ""));
-    let (host, port) = host_and_port(server).ok_or_else(|| mistake(EXPECTED))?;
-    let login = login.unwrap_or_default();
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let given = |text: &str| decode(text).map(|text| Some(text).filter(|text| !text.is_empty()));
+    read(url).map_err(|mistake| mistake.in_url_of("MySQL"))
+}
 
-    let mut options = Options::of(query)?;
+fn read(url: &str) -> Result<Target, Mistake> {
+    let rest = after_scheme(url.trim()).ok_or_else(|| Mistake::new(EXPECTED))?;
+    let Url { user, password, servers, path, mut options } = Url::after_scheme(rest)?;
+    let (host, port) =
+        host_and_port(servers, DEFAULT_PORT).ok_or_else(|| Mistake::of_escaping(EXPECTED))?;
     let opts = OptsBuilder::default()
         .ip_or_hostname(host)
         .tcp_port(port)
-        .user(given(user)?)
-        .pass(given(password)?)
-        .db_name(given(database)?)
+        .user(user)
+        .pass(password)
+        .db_name(path)
         .socket(options.take("socket").or(options.take("unix_socket")))
         .enable_cleartext_plugin(options.flag("enable_cleartext_plugin")?.unwrap_or(false));
     let seconds = options.take("connect_timeout").map(|text| text.parse::<u32>()).transpose();
-    let seconds = seconds.map_err(|_| invalid("`connect_timeout` takes whole seconds"))?;
+    let seconds = seconds.map_err(|_| Mistake::new("`connect_timeout` takes whole seconds"))?;
     let target = Target {
         opts: opts.into(),
         encryption: Encryption::read(&mut options)?,
         connect_timeout: (seconds.filter(|&seconds| seconds > 0))
             .map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
-        table: LeaseTable::new(options.take("lock_table").unwrap_or_else(|| DEFAULT_NAME.into()))?,
-        settings: Settings::read(|name| options.take(name)).map_err(|why| invalid(&why))?,
+        table: LeaseTable::new(options.take("lock_table").unwrap_or_else(|| DEFAULT_NAME.into()))
+            .map_err(|why| Mistake::new(why.to_string()))?,
+        settings: Settings::read(|name| options.take(name)).map_err(Mistake::new)?,
         waivers: Waivers {
             allow_unflushed: options.flag("allow_unflushed")?.unwrap_or(false),
             single_writer: options.flag("single_writer")?.unwrap_or(false),
         },
     };
     IGNORED.iter().for_each(|name| drop(options.take(name)));
-    if !options.is_empty() {
-        return Err(mistake(&format!("it has an option other than {KNOWN}")));
-    }
-    Ok(target)
+    options.finish(KNOWN).map(|()| target)
 }
 
 /// An ORM may name its driver in the scheme, as in `mysql+pymysql://`.
@@ -116,17 +109,6 @@ fn after_scheme(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
     let store = scheme.split('+').next()?.to_ascii_lowercase();
     ["mysql", "mysql2", "mariadb"].contains(&&*store).then_some(rest)
-}
-
-fn host_and_port(server: &str) -> Option<(&str, u16)> {
-    let (host, port) = match server.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
-        Some((host, port)) => (host, port.parse().ok()?),
-        None => (server, DEFAULT_PORT),
-    };
-    let is_name = host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
-    let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-    let host = address.or(is_name.then_some(host))?;
-    Some((if host.is_empty() { "localhost" } else { host }, port))
 }
 
 #[cfg(test)]

@@ -60,7 +60,8 @@ async fn serves_a_crowd(kind: Kind, arrival: Arrival) {
     let (_turn, site) = (TURNS.acquire().await.unwrap(), Site::start().await);
     let clients = join_all((0..20 * scale()).map(|_| site.distant())).await;
     set_round_trip(&site.proxy, 50);
-    serve(&clients, &site.near, kind, arrival).await;
+    let (queue, order) = serve(&clients, &site.near, kind, arrival).await;
+    queue.drains_in(&order).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

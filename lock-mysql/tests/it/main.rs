@@ -13,6 +13,7 @@ mod transactions;
 #[path = "../../../lock-testkit/tests/scenarios"]
 mod scenarios {
     mod distance;
+    mod places;
     mod stalls;
     pub(crate) mod steps;
 }

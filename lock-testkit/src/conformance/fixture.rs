@@ -20,6 +20,7 @@ pub struct Fixture {
     namespace: OwnerToken,
     pub(super) offers: Option<Capabilities>,
     pub(super) wakes: Option<bool>,
+    pub(super) regains_places: bool,
     late_by: Duration,
     waiting: Waiting,
     _kept: Option<Box<dyn Any>>,
@@ -45,6 +46,7 @@ impl Fixture {
             namespace: OwnerToken::random(),
             offers: None,
             wakes: None,
+            regains_places: true,
             late_by: Duration::ZERO,
             waiting: Waiting::default(),
             _kept: None,
@@ -60,6 +62,12 @@ impl Fixture {
     /// States whether waiters are told of their turn, or must poll.
     pub fn waking_waiters(self, wakes: bool) -> Self {
         Self { wakes: Some(wakes), ..self }
+    }
+
+    /// States whether a waiter whose place has lapsed gets its position back by presenting its
+    /// ticket, as it does unless set. If not, it must go to the back under a new ticket.
+    pub fn regaining_places(self, regains: bool) -> Self {
+        Self { regains_places: regains, ..self }
     }
 
     /// States how much longer than asked a lease or a place may last, as in a store that counts

@@ -86,9 +86,10 @@ pub async fn a_presented_ticket_regains_its_position(fixture: &Fixture) {
     let ticket = enqueue(&backend, &stalled, SHORT).await;
     enqueue(&backend, &behind, LONG).await;
     fixture.outlast(SHORT).await;
-    assert_eq!(enqueue(&backend, &stalled.with_ticket(Some(ticket)), LONG).await, ticket);
+    let regained = enqueue(&backend, &stalled.with_ticket(Some(ticket)), LONG).await == ticket;
+    assert_eq!(regained, fixture.regains_places, "the ticket against the fixture");
     backend.release(&holder).await.unwrap();
-    grant(&backend, &stalled).await;
+    grant(&backend, if regained { &stalled } else { &behind }).await;
 }
 
 pub async fn wait_free_returns_when_the_holder_has_finished(fixture: &Fixture) {

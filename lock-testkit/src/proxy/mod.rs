@@ -13,6 +13,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use state::ProxyStats;
+#[cfg(any(feature = "redis-local", feature = "etcd-local"))]
+pub(crate) use state::Source;
 use state::{Faults, Shared};
 
 /// A TCP proxy on loopback that delays, drops, goes silent and cuts on command.
@@ -101,14 +103,20 @@ impl Proxy {
 
     /// Goes silent for exactly these clients. Those let back in lose their damaged connections,
     /// so that they reconnect at once.
-    #[cfg(feature = "redis-local")]
-    pub(crate) fn silence_sources(&self, sources: Vec<std::net::IpAddr>) {
+    #[cfg(any(feature = "redis-local", feature = "etcd-local"))]
+    pub(crate) fn silence_sources(&self, sources: Vec<Source>) {
         self.shared.change(|state| {
             let mut freed = std::mem::take(&mut state.faults.silent_sources);
             freed.retain(|source| !sources.contains(source));
             state.cut(|link| link.damage != state::Damage::None && freed.contains(&link.source));
             state.faults.silent_sources = sources;
         });
+    }
+
+    /// Knows each client by the text that follows `header` in its requests.
+    #[cfg(feature = "etcd-local")]
+    pub(crate) fn name_sources_by(&self, header: &'static str) {
+        self.shared.change(|state| state.name_header = Some(header));
     }
 
     /// Sends new connections to `upstream`. Present ones stay where they are.

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::state::{Damage, Direction, Link, LinkId, Shared};
+use super::state::{Damage, Direction, Link, LinkId, Shared, Source};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// Past this many chunks in one direction the sender feels back pressure.
@@ -38,7 +38,11 @@ fn admit(shared: &Arc<Shared>, id: LinkId, client: Arc<TcpStream>, source: IpAdd
         shared.stats.send_modify(|stats| stats.connections_refused += 1);
         return;
     }
-    let link = Link { source, sockets: vec![Arc::clone(&client)], damage: Damage::None };
+    let link = Link {
+        source: Source::Address(source),
+        sockets: vec![Arc::clone(&client)],
+        damage: Damage::None,
+    };
     state.links.insert(id, link);
     let upstream = state.upstream;
     drop(state);
@@ -123,7 +127,11 @@ impl Relay {
             };
             let arrived = Instant::now();
             let delay = match direction {
-                Direction::Request => self.shared.state().faults.request_delay,
+                Direction::Request => {
+                    let mut state = self.shared.state();
+                    state.identify(self.id, &bytes);
+                    state.faults.request_delay
+                }
                 Direction::Reply => self.shared.state().faults.reply_delay,
             };
             self.shared.stats.send_modify(|stats| match direction {

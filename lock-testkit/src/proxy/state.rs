@@ -42,6 +42,14 @@ pub(super) enum Direction {
     Reply,
 }
 
+/// Who opened a connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Source {
+    Address(IpAddr),
+    /// What it has called itself in an HTTP header, where all have one address.
+    Name(String),
+}
+
 #[derive(Default)]
 pub(super) struct Faults {
     pub(super) request_delay: Duration,
@@ -49,13 +57,13 @@ pub(super) struct Faults {
     pub(super) drop_replies: bool,
     pub(super) silent: bool,
     /// A partition between the nodes of a group, which only the group ends.
-    pub(super) silent_sources: Vec<IpAddr>,
+    pub(super) silent_sources: Vec<Source>,
     pub(super) refuse: bool,
 }
 
 impl Faults {
-    pub(super) fn silences(&self, source: IpAddr) -> bool {
-        self.silent || self.silent_sources.contains(&source)
+    pub(super) fn silences(&self, source: &Source) -> bool {
+        self.silent || self.silent_sources.contains(source)
     }
 }
 
@@ -68,7 +76,7 @@ pub(super) enum Damage {
 }
 
 pub(super) struct Link {
-    pub(super) source: IpAddr,
+    pub(super) source: Source,
     pub(super) sockets: Vec<Arc<TcpStream>>,
     pub(super) damage: Damage,
 }
@@ -88,6 +96,8 @@ pub(super) struct State {
     pub(super) faults: Faults,
     pub(super) links: HashMap<LinkId, Link>,
     pub(super) stopped: bool,
+    /// What comes before a client's name in its requests.
+    pub(super) name_header: Option<&'static str>,
 }
 
 impl State {
@@ -95,10 +105,20 @@ impl State {
         self.links.retain(|_, link| !doomed(link));
     }
 
+    pub(super) fn identify(&mut self, id: LinkId, request: &[u8]) {
+        let (Some(header), Some(link)) = (self.name_header, self.links.get_mut(&id)) else {
+            return;
+        };
+        let request = String::from_utf8_lossy(request);
+        if let Some(name) = request.split_once(header).and_then(|(_, rest)| rest.lines().next()) {
+            link.source = Source::Name(name.to_owned());
+        }
+    }
+
     /// Whether a chunk may go through now. One that may not damages its connection.
     pub(super) fn passes(&mut self, id: LinkId, direction: Direction) -> bool {
         let Some(link) = self.links.get_mut(&id) else { return false };
-        if self.faults.silences(link.source) {
+        if self.faults.silences(&link.source) {
             link.damage = Damage::Both;
         }
         match (link.damage, direction) {
@@ -120,8 +140,13 @@ pub(super) struct Shared {
 
 impl Shared {
     pub(super) fn new(upstream: SocketAddr) -> Self {
-        let state =
-            State { upstream, faults: Faults::default(), links: HashMap::new(), stopped: false };
+        let state = State {
+            upstream,
+            faults: Faults::default(),
+            links: HashMap::new(),
+            stopped: false,
+            name_header: None,
+        };
         Self { state: Mutex::new(state), changed: Condvar::new(), stats: watch::Sender::default() }
     }
 
@@ -143,7 +168,7 @@ impl Shared {
     /// Sleeps until the connection is no longer silenced, or is cut.
     pub(super) fn outlast_silence(&self, id: LinkId) {
         self.changed.wait_while(&mut self.state(), |state| {
-            state.links.get(&id).is_some_and(|link| state.faults.silences(link.source))
+            state.links.get(&id).is_some_and(|link| state.faults.silences(&link.source))
         });
     }
 }

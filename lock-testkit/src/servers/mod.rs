@@ -3,11 +3,16 @@
 #[cfg(feature = "tls")]
 pub(crate) mod certificates;
 mod cleanup;
-#[cfg(target_os = "linux")]
+#[cfg(all(
+    target_os = "linux",
+    any(feature = "redis-local", feature = "postgres-local", feature = "mysql-local")
+))]
 pub(crate) mod clocks;
 #[cfg(feature = "docker")]
 mod container;
 mod environment;
+#[cfg(feature = "etcd-local")]
+pub(crate) mod etcd;
 #[cfg(any(feature = "redis-local", feature = "postgres-local"))]
 mod host;
 #[cfg(feature = "mysql-local")]

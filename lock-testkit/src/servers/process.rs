@@ -98,7 +98,7 @@ impl Process {
         Ok(())
     }
 
-    #[cfg(any(feature = "redis-local", feature = "mysql-local"))]
+    #[cfg(any(feature = "redis-local", feature = "mysql-local", feature = "etcd-local"))]
     pub(super) fn thaw(&self) -> io::Result<()> {
         Ok(kill_process(self.state().living_pid()?, Signal::CONT)?)
     }

@@ -1,4 +1,4 @@
-//! Many distant processes on one key of an SQL store.
+//! Many distant processes on one key.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,13 +31,13 @@ async fn renewal(lease: &Lease) {
     }
 }
 
-/// Queues a crowd behind a distant holder, and requires that all are served in order.
+/// Queues a crowd behind a distant holder, and releases. Gives the queue and the order it stood in.
 pub(crate) async fn serve(
     clients: &[LockManager],
     near: &LockManager,
     kind: Kind,
     arrival: Arrival,
-) {
+) -> (Queue, Vec<usize>) {
     let size = clients.len();
     let holder = [clients[0].lock("k").ttl(SHORT * 2).acquire().await.unwrap()];
 
@@ -75,5 +75,5 @@ pub(crate) async fn serve(
     assert_eq!(queue.order(near).await, order);
     let [holder] = holder;
     holder.release().await.unwrap();
-    queue.drains_in(&order).await;
+    (queue, order)
 }

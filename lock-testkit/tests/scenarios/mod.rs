@@ -4,5 +4,6 @@
 pub(crate) mod steps;
 
 mod distance;
+mod places;
 mod pushed;
 mod stalls;

@@ -4,10 +4,9 @@ use futures_util::future::join_all;
 use lock_core::{Lease, LockGuard, LockManager};
 use lock_testkit::eventually;
 use std::cell::{Cell, RefCell};
-use std::pin::pin;
 use std::time::Duration;
 use tokio::sync::RwLock;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::steps::*;
 use crate::distance::{Site, backend};
@@ -17,15 +16,15 @@ use crate::stalls::stall;
 const STALL: Duration = Duration::from_millis(3800);
 
 /// A holder of "k" and a queue behind it, all through the proxy.
-struct Line {
-    site: Site,
+pub(super) struct Line {
+    pub(super) site: Site,
     holder: LockGuard,
     queue: Queue,
     order: Vec<usize>,
 }
 
 impl Line {
-    async fn form(store_timeout: Option<Duration>) -> Self {
+    pub(super) async fn form(store_timeout: Option<Duration>) -> Self {
         let site = Site::start().await;
         let managers = join_all((0..4).map(async |_| {
             let builder = LockManager::builder(backend(site.distant_url()).await);
@@ -52,7 +51,7 @@ impl Line {
         self.queue.drains_in(&self.order).await;
     }
 
-    async fn regroups_in_order(mut self) {
+    pub(super) async fn regroups_in_order(mut self) {
         assert_eq!(self.queue.order(&self.site.near).await, self.order);
         self.drains_in_order().await;
     }
@@ -80,41 +79,6 @@ async fn a_stalled_link_does_not_reorder_a_queue() {
     line.site.proxy.heal();
     line.site.proxy.cut();
     line.regroups_in_order().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_long_stall_within_a_raised_store_timeout_does_not_reorder_a_queue() {
-    let line = Line::form(Some(Duration::from_secs(20))).await;
-    stall(&line.site, Duration::from_secs(8)).await;
-    line.regroups_in_order().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn waiters_that_froze_before_their_turn_cost_under_five_seconds_in_all() {
-    let site = Site::start().await;
-    let locks = site.distant().await;
-    let holder = site.near.lock("k").acquire().await.unwrap();
-    let count = 10 * scale();
-    let queued = async |count| {
-        let all = async || site.near.inspect("k").await.unwrap().waiters.len() == count;
-        eventually("the waiters queue", all).await;
-    };
-    let mut frozen = pin!(join_all((0..count).map(|_| locks.lock("k").acquire())));
-    let mut live = pin!(locks.lock("k").acquire());
-    tokio::select! {
-        ended = &mut frozen => panic!("they stopped waiting: {ended:?}"),
-        () = async {
-            queued(count).await;
-            tokio::select! {
-                ended = &mut live => panic!("it stopped waiting: {ended:?}"),
-                () = queued(count + 1) => {}
-            }
-        } => {}
-    }
-    // Nobody polls `frozen` from here on.
-    assert!(timeout(Duration::from_millis(2200), &mut live).await.is_err());
-    holder.release().await.unwrap();
-    drop(timeout(Duration::from_secs(5), live).await.expect("they held it up").unwrap());
 }
 
 #[tokio::test(flavor = "multi_thread")]

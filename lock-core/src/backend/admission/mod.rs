@@ -368,17 +368,7 @@ impl KeyState {
         }
     }
 
-    fn held_as(&self) -> Option<Mode> {
-        self.holders.first().map(|Holder(holder)| holder.mode)
-    }
-
     fn admits(&self, wanted: Mode) -> bool {
-        match (self.held_as(), wanted) {
-            (None, _) | (Some(Mode::Shared), Mode::Shared) => true,
-            (Some(Mode::Permits(_)), Mode::Permits(permits)) => {
-                self.holders.len() < permits as usize
-            }
-            _ => false,
-        }
+        wanted.may_join(self.holders.first().map(|Holder(holder)| holder.mode), self.holders.len())
     }
 }

@@ -121,10 +121,12 @@ impl Remote {
         claim: &Claim,
         serve: fn(&Self, &Claim) -> T,
     ) -> Result<T, BackendError> {
+        let label = label(&claim.caller());
         if self.link.has_crashed() {
+            // A spawned body outlives its client, and loses its lock.
+            self.world.ledger().faults.entry(label).or_default().push(Instant::now());
             return pending().await;
         }
-        let label = label(&claim.caller());
         let mut dice = self.world.dice((call, &label, claim.key()));
         let fate = match dice.u8(..100) < self.world.storm() {
             _ if self.link.is_cut() => Fate::RequestLost,

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use lock_core::BackendError;
-use lock_sql::split_login;
+use lock_url::split_login;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub(super) const EXPECTED: &str = "expected postgres://user:password@host:port/database";

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, Source};
 
 const CLIENTS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -133,7 +133,7 @@ fn enforce(members: &[Member]) {
         let clients = (target.reach == Reach::Nobody).then_some(CLIENTS);
         let silenced: Vec<IpAddr> = peers.map(|peer| peer.ip).chain(clients).collect();
         for proxy in &target.proxies {
-            proxy.silence_sources(silenced.clone());
+            proxy.silence_sources(silenced.iter().copied().map(Source::Address).collect());
         }
     }
 }

@@ -1,0 +1,90 @@
+//! What a watch has shown of one lock. There is no I/O here.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use lock_core::Mode;
+
+use super::request::Change;
+use crate::format::entry::{Entry, Position};
+use crate::format::layout::Lock;
+use crate::format::queue::Queue;
+use crate::format::record::Stage;
+use crate::rpc::Event;
+
+/// A queue that nobody has left for this long is read again. Some versions of etcd can drop a
+/// deletion from a watch when they compact.
+const STILL: Duration = Duration::from_secs(5);
+
+/// Times are [`uptime`](lock_core::backend::uptime)s.
+#[derive(Default)]
+pub(super) struct View {
+    /// `None` until the first read.
+    pub(super) queue: Option<Queue>,
+    /// While a read is under way, the events that it may lack.
+    backlog: Option<Vec<Event>>,
+    /// When each entry was last seen to be written.
+    written: HashMap<Bytes, Duration>,
+    /// The last entry that is known to be admitted.
+    frontier: Option<Position>,
+    last_moved: Duration,
+}
+
+impl View {
+    pub(super) fn begin_read(&mut self) {
+        self.backlog = Some(Vec::new());
+    }
+
+    pub(super) fn needs_reading(&self, now: Duration) -> bool {
+        self.queue.is_some() && self.backlog.is_none() && now - self.last_moved > STILL
+    }
+
+    pub(super) fn end_read(&mut self, lock: &Lock, queue: Queue, now: Duration) {
+        self.written.retain(|name, _| queue.has_name(name));
+        (self.queue, self.last_moved) = (Some(queue), now);
+        let backlog = self.backlog.take().unwrap_or_default();
+        self.apply(lock, backlog, now);
+    }
+
+    /// `events` are in order, and hold all of each revision that they touch.
+    pub(super) fn apply(&mut self, lock: &Lock, events: Vec<Event>, now: Duration) {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.extend(events.iter().cloned());
+        }
+        let Some(queue) = &mut self.queue else { return };
+        let known = queue.revision;
+        for Event { is_delete, kv } in events.into_iter().filter(|it| it.kv.mod_revision > known) {
+            queue.revision = kv.mod_revision;
+            if is_delete {
+                queue.remove(&kv.key);
+                self.written.remove(&kv.key);
+                self.last_moved = now;
+            } else if lock.owns(&kv.key) {
+                let entry = Entry::from(kv);
+                self.written.insert(entry.name.clone(), now);
+                queue.insert(entry);
+            }
+        }
+    }
+
+    /// The entries that have been admitted since this was last called.
+    pub(super) fn newly_admitted(&mut self) -> Vec<Entry> {
+        let admitted = self.queue.iter().flat_map(Queue::admitted);
+        let new =
+            admitted.filter(|it| self.frontier.as_ref().is_none_or(|old| it.position() > *old));
+        let new: Vec<_> = new.cloned().collect();
+        self.frontier = new.last().map(Entry::position).or(self.frontier.take());
+        new
+    }
+
+    /// The grant to make as `leaver` goes, if it lets in a waiter that has just shown life.
+    pub(super) fn hand_off(&self, leaver: &Entry, now: Duration) -> Option<Change> {
+        let queue = self.queue.as_ref()?;
+        let waits = |it: &&Entry| it.stage() == Some(Stage::Waiting) && it.mode() != Mode::Observer;
+        let next = queue.admitted_without(leaver).find(waits)?;
+        let good_until = *self.written.get(&next.name)? + next.record.as_ref()?.offer?.good_for;
+        let new = next.handed_over().filter(|_| now < good_until && next.name != leaver.name)?;
+        Some(Change { old: Some(next.clone().into()), new: Some(new) })
+    }
+}

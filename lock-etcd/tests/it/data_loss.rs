@@ -1,0 +1,71 @@
+//! A cluster that loses its data, under default settings.
+
+use std::process::Command;
+
+use lock_core::{LockGuard, LockManager, LossReason};
+use lock_etcd::EtcdBackend;
+use lock_testkit::EtcdCluster;
+
+use crate::setup::LONG;
+
+async fn client(cluster: &EtcdCluster) -> LockManager {
+    LockManager::new(EtcdBackend::connect(cluster.url()).await.unwrap())
+}
+
+/// Its lease is so long that only the patrol can tell it.
+async fn hold(locks: &LockManager, key: &str) -> LockGuard {
+    locks.lock(key).ttl(LONG * 10).acquire().await.unwrap()
+}
+
+async fn stops_before_a_newcomer_enters(cluster: &EtcdCluster, holder: &LockGuard) {
+    let newcomer = LockManager::new(EtcdBackend::builder(cluster.url()).connect_lazy().unwrap());
+    let _next = newcomer.lock(holder.key()).wait(LONG).acquire().await.unwrap();
+    assert!(!holder.is_held(), "two holders");
+}
+
+#[tokio::test]
+async fn an_empty_restart_stops_holders_before_it_grants_again() {
+    let cluster = EtcdCluster::start().await.unwrap();
+    let (holder, member) = (hold(&client(&cluster).await, "k").await, &cluster.members()[0]);
+    member.kill();
+    std::fs::remove_dir_all(member.data_directory()).unwrap();
+    member.restart().await.unwrap();
+    stops_before_a_newcomer_enters(&cluster, &holder).await;
+}
+
+#[tokio::test]
+async fn so_does_the_deletion_of_the_prefix() {
+    let cluster = EtcdCluster::start().await.unwrap();
+    let holder = hold(&client(&cluster).await, "k").await;
+    cluster.run(&["del", "--prefix", "lock:"]).await.unwrap();
+    stops_before_a_newcomer_enters(&cluster, &holder).await;
+}
+
+#[tokio::test]
+async fn an_old_copy_of_the_data_stops_only_the_holders_that_it_lacks() {
+    let (cluster, copies) = (EtcdCluster::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let (locks, member) = (client(&cluster).await, &cluster.members()[0]);
+    let early = hold(&locks, "early").await;
+    let (data, copy) = (member.data_directory(), copies.path().join("data"));
+    member.freeze().unwrap();
+    assert!(Command::new("cp").arg("-a").arg(&data).arg(&copy).status().unwrap().success());
+    member.thaw().unwrap();
+    let late = hold(&locks, "late").await;
+
+    member.kill();
+    std::fs::remove_dir_all(&data).unwrap();
+    std::fs::rename(&copy, &data).unwrap();
+    member.restart().await.unwrap();
+    assert_eq!(tokio::time::timeout(LONG, late.lost()).await.unwrap(), LossReason::Gone);
+    locks.lock("late").wait(LONG).run(|_| async {}).await.unwrap();
+    assert!(early.is_held());
+}
+
+#[tokio::test]
+async fn a_marker_from_another_cluster_starts_a_grace() {
+    let cluster = EtcdCluster::start().await.unwrap();
+    cluster.run(&["put", "lock:%store.marker", "1234 from a snapshot"]).await.unwrap();
+    let backend = EtcdBackend::builder(cluster.url()).restart_grace(LONG).connect_lazy().unwrap();
+    let error = LockManager::new(backend).check().await.unwrap_err();
+    assert!(error.to_string().contains("grants nothing"), "{error}");
+}
