@@ -8,7 +8,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use lock_core::LockManager;
 use lock_etcd::EtcdBackend;
-use lock_etcd::rpc::{Compare, Connection, LeaseGrant, Member, Put, Range, Txn, Unary};
+use lock_etcd::rpc::{Compare, Connection, Delete, LeaseGrant, Member, Put, Range, Txn, Unary};
 use lock_testkit::EtcdCluster;
 use prost::Message;
 
@@ -17,6 +17,8 @@ use crate::driver::{Lock, Shape, Turn, runtime};
 use crate::layer::Layered;
 use crate::ours::{self, Attribute};
 use crate::race::{Plan, Race};
+
+const MARKER: &str = "marker";
 
 #[derive(Clone, Message)]
 struct LockRequest {
@@ -106,6 +108,32 @@ impl Lock for LockCall {
     }
 }
 
+/// The two transactions that ours sends for one call, with no library around them.
+struct Bare(GoMutex);
+
+impl Lock for Bare {
+    async fn cycle(&self, turn: Turn) -> Option<Instant> {
+        let Self(GoMutex(connection, lease)) = self;
+        let (key, value) = (Bytes::from(format!("bare:{turn}/s0")), Bytes::from_static(&[1; 110]));
+        let put = Put { key: key.clone(), value: value.clone(), lease: *lease };
+        let all = Range::of_prefix(format!("bare:{turn}/").into());
+        for step in [
+            Txn::when(Compare::is_empty(all), vec![put.into()]),
+            Txn::when(Compare::has_value(key.clone(), value), vec![Delete { key }.into()]),
+        ] {
+            let marker = Compare::has_value(MARKER.into(), MARKER.into());
+            assert!(
+                connection
+                    .call(Txn::when(marker, vec![step.into()]), None)
+                    .await
+                    .unwrap()
+                    .succeeded
+            );
+        }
+        None
+    }
+}
+
 async fn ours(address: SocketAddr) -> LockManager {
     LockManager::new(EtcdBackend::connect(format!("etcd://{address}")).await.unwrap())
 }
@@ -116,7 +144,6 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
     for (title, shape, round_trip) in [
         ("256 callers, etcd", Shape::distinct(256), 0),
         ("16 callers, etcd", recurring(16), 0),
-        ("1 caller, etcd", recurring(1), 0),
         ("2,000 callers, 5 ms, etcd", recurring(2000), 5),
         ("One key, 8 callers, 1 ms body, etcd", one_key, 0),
         ("One key, 4 clients x 8 callers, etcd", Shape::one_key(), 0),
@@ -141,5 +168,19 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
         }
         race.run(plan);
     }
+    Ok(())
+}
+
+pub(crate) fn run_lone(plan: Plan) -> Result<()> {
+    let cluster = runtime(true).block_on(EtcdCluster::start())?;
+    runtime(true).block_on(cluster.run(&["put", MARKER, MARKER]))?;
+    let (address, shape) =
+        (cluster.members()[0].address(), Shape { keys_each: 8, ..Shape::distinct(1) });
+    Race::new("1 caller, etcd", None)
+        .enter("ours", shape, async || Attribute(ours(address).await))
+        .enter("Go's Mutex", shape, async || GoMutex::new(address).await)
+        .enter("Lock call", shape, async || LockCall(connect(address).await, Mutex::default()))
+        .enter("bare", shape, async || Bare(GoMutex::new(address).await))
+        .run(plan);
     Ok(())
 }

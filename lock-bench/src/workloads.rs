@@ -17,7 +17,7 @@ use crate::rivals::{ByHand, Rslock};
 use crate::server_stats::ServerStats;
 use crate::{compile, etcd, held, layer, lockctl, mysql, postgres, queue, sqlite};
 
-pub(crate) const NAMES: [&str; 31] = [
+pub(crate) const NAMES: [&str; 32] = [
     "256",
     "4096-at-1ms",
     "16",
@@ -46,6 +46,7 @@ pub(crate) const NAMES: [&str; 31] = [
     "mysql",
     "sqlite",
     "etcd",
+    "etcd-1",
     "held",
     "held-million",
     "compile",
@@ -188,6 +189,7 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
         "postgres" => postgres::run(plan)?,
         "mysql" => mysql::run(plan)?,
         "etcd" => etcd::run(plan)?,
+        "etcd-1" => etcd::run_lone(plan)?,
         "sqlite" => sqlite::run(plan)?,
         "held" => held::run(100_000, 6)?,
         "held-million" => held::run(1_000_000, 30)?,

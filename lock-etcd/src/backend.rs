@@ -62,8 +62,12 @@ impl LockBackend for EtcdBackend {
     }
 
     async fn patrol(&self) {
-        if let Err(error) = self.client().exchange.survey().await {
-            tracing::debug!(%error, "could not look at etcd's marker");
+        let client = self.client();
+        match client.exchange.survey().await {
+            // The cluster may have been restored meanwhile, in a way that its marker does not show.
+            Ok(_) if client.session.has_reconnected() => self.0.common.notices.doubt_leases(),
+            Ok(_) => {}
+            Err(error) => tracing::debug!(%error, "could not look at etcd's marker"),
         }
     }
 

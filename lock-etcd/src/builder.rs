@@ -11,7 +11,6 @@ use crate::backend::EtcdBackend;
 use crate::calls::client::Common;
 use crate::cluster::settings::Settings;
 use crate::format::layout::Layout;
-use crate::store::leases::OpenLeases;
 use crate::store::marker::Marker;
 use crate::url::{self, Pem, Target};
 
@@ -107,7 +106,7 @@ impl EtcdBackendBuilder {
             settings: Arc::new(Settings::new(&target, self.credentials, Marker::range(&layout))?),
             marker: Arc::new(Marker::new(layout.clone(), target.restart_grace, notices.clone())),
             claims: Arc::default(),
-            leases: Arc::new(OpenLeases::new()),
+            lives: Arc::default(),
             layout,
             notices,
         }))

@@ -16,8 +16,8 @@ use crate::format::layout::Lock;
 use crate::format::queue::Queue;
 use crate::format::record::{Offer, Record, Stage};
 use crate::store::claims::Recall;
-use crate::store::leases::Term;
 use crate::store::request::{Action, Change, Outcome, Request};
+use crate::store::terms::Term;
 
 /// A take has rank 0, so that it comes before the waiters of its own transaction.
 static NEXT_RANK: AtomicU64 = AtomicU64::new(1);
@@ -74,8 +74,8 @@ impl Attempt<'_> {
     async fn run(&mut self) -> Result<Acquisition, BackendError> {
         match self.client.common.claims.recall(self.claim) {
             Recall::New => {}
-            Recall::Had(entry) => self.own = Some(entry),
-            Recall::Unsure => {
+            Recall::Had(entry) if entry.stage() != Some(Stage::Revoked) => self.own = Some(entry),
+            _ => {
                 self.unsure = true;
                 self.read().await?;
             }
@@ -107,9 +107,7 @@ impl Attempt<'_> {
         // A place needs a lease of its own, which a lone caller is spared.
         let joins = match place {
             Some(place) => {
-                !takes
-                    || self.misses > 0
-                    || self.client.leases.open.at_hand(Term::at_least(place)).is_some()
+                !takes || self.misses > 0 || self.client.leases.has(Term::at_least(place))
             }
             None => fits == Some(true),
         };
@@ -124,8 +122,9 @@ impl Attempt<'_> {
         });
         let (take, waiter) = try_join(maybe(holder), maybe(waiter)).await?;
         let change = waiter.map(|new| Change { old: None, new: Some(new) });
-        // A writer that must wait learns the rest from its watch.
-        let lists = mode != Mode::Exclusive || place.is_none() || self.misses > 1 || self.unsure;
+        // A writer that must wait learns the rest from its watch, as does anyone in a crowd.
+        let watches = mode == Mode::Exclusive || (!takes && self.client.watches.keep(&self.lock));
+        let lists = !watches || place.is_none() || self.misses > 1 || self.unsure;
         let written = self.send(Action { take, change, hand_off: None }, lists).await?;
         self.misses += u32::from(!written);
         Ok(Continue(()))
@@ -165,6 +164,9 @@ impl Attempt<'_> {
             (self.queue.as_deref().and_then(judge), watches.look(&self.lock, judge).flatten());
         let admitted = read == Some(true) || watched == Some(true);
         let observes = self.claim.mode() == Mode::Observer;
+        if self.queue.as_ref().is_some_and(|queue| queue.len() >= CROWD) {
+            watches.keep(&self.lock);
+        }
         if admitted && !observes {
             let granted = own.granted(self.lease(self.claim.lease()).await?);
             return self.replace(own, Some(granted), false).await;

@@ -143,7 +143,8 @@ impl Client {
         let by_majority = "a majority of the members has each write on disk";
         let through_restart = match self.common.marker.grace() {
             Duration::ZERO => Guarantee::ExcludesThroughRestart.fails("restart_grace is zero"),
-            _ => Guarantee::ExcludesThroughRestart.holds("a loss of data is followed by a grace"),
+            _ => Guarantee::ExcludesThroughRestart
+                .holds("a grace follows a wipe, or a restore under a new cluster token"),
         };
         let findings = [
             Guarantee::ExcludesOtherProcesses.holds("they share the cluster"),

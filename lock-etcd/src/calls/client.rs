@@ -10,8 +10,9 @@ use crate::cluster::settings::Settings;
 use crate::format::layout::Layout;
 use crate::store::claims::Claims;
 use crate::store::exchange::Exchange;
-use crate::store::leases::{Leases, OpenLeases};
+use crate::store::leases::Leases;
 use crate::store::marker::Marker;
+use crate::store::terms::Lives;
 use crate::store::watches::Watches;
 
 /// Few others write to a claim's entry, so a call that takes this many steps has met a fault.
@@ -25,25 +26,26 @@ pub(crate) struct Common {
     pub(crate) notices: Notices,
     pub(crate) marker: Arc<Marker>,
     pub(crate) claims: Arc<Claims>,
-    pub(crate) leases: Arc<OpenLeases>,
+    pub(crate) lives: Arc<Lives>,
 }
 
 pub(crate) struct Client {
     pub(crate) common: Common,
     pub(crate) session: Arc<Session>,
     pub(crate) exchange: Arc<Exchange>,
-    pub(super) leases: Leases,
+    pub(super) leases: Arc<Leases>,
     pub(super) watches: Watches,
 }
 
 impl Client {
     pub(crate) fn new(common: &Common) -> Self {
-        let Common { settings, notices, marker, claims, leases, .. } = common.clone();
+        let Common { settings, notices, marker, claims, lives, .. } = common.clone();
         let session = Arc::new(Session::new(settings));
+        let leases = Arc::new(Leases::new(lives, Arc::clone(&session)));
         let exchange = Arc::new(Exchange::new(Arc::clone(&session), marker, Arc::clone(&leases)));
         Self {
             common: common.clone(),
-            leases: Leases::new(leases, Arc::clone(&session)),
+            leases,
             watches: Watches::new(Arc::clone(&session), Arc::clone(&exchange), claims, notices),
             session,
             exchange,

@@ -10,8 +10,8 @@ use crate::format::entry::Entry;
 use crate::format::layout::Lock;
 use crate::format::record::Stage;
 use crate::store::claims::Recall;
-use crate::store::leases::Term;
 use crate::store::request::{Action, Outcome, Request};
+use crate::store::terms::Term;
 
 impl Client {
     pub(crate) async fn renew(&self, claim: &Claim) -> Result<Renewal, BackendError> {
@@ -29,13 +29,14 @@ impl Client {
                 }
                 _ => return Ok(Renewal::NotHeld),
             };
-            let new = old.changed(self.leases.open.later_of(old.lease, lease), |_| {});
+            let new = old.changed(self.common.lives.later_of(old.lease, lease), |_| {});
             match self.send(claim, &lock, Action::replace(&old, Some(new))).await? {
                 Outcome::Done(new) => {
                     new.iter().for_each(|new| _ = claims.note(new));
                     return Ok(Renewal::Renewed);
                 }
                 Outcome::Missed(found) => {
+                    claims.doubt(claim.owner());
                     own = found.filter(|it| (it.owner(), it.created) == (old.owner(), old.created));
                 }
             }

@@ -1,6 +1,7 @@
 //! One runtime's link and login, each renewed when it fails.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -23,18 +24,35 @@ const ROLL_CALL: Duration = Duration::from_millis(500);
 pub(crate) struct Session {
     settings: Arc<Settings>,
     link: Latest<Arc<Link>>,
+    lost_a_link: AtomicBool,
     /// Each has an identity, since a cluster without logins gives no token to tell them apart by.
     login: Latest<Arc<Option<Token>>>,
 }
 
 impl Session {
     pub(crate) fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, link: Latest::default(), login: Latest::default() }
+        Self {
+            settings,
+            link: Latest::default(),
+            lost_a_link: false.into(),
+            login: Latest::default(),
+        }
     }
 
     pub(crate) fn link(&self) -> Flight<Arc<Link>> {
-        self.link
-            .get(|link| !link.retired.is_cancelled(), || Link::race(Arc::clone(&self.settings)))
+        let is_good = |link: &Arc<Link>| {
+            let retired = link.retired.is_cancelled();
+            if retired {
+                self.lost_a_link.store(true, Relaxed);
+            }
+            !retired
+        };
+        self.link.get(is_good, || Link::race(Arc::clone(&self.settings)))
+    }
+
+    /// Whether a link has been replaced since this was last asked.
+    pub(crate) fn has_reconnected(&self) -> bool {
+        self.lost_a_link.swap(false, Relaxed)
     }
 
     pub(crate) async fn call<R: Unary>(

@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use crate::format::entry::Entry;
 
-/// How long after its lease a claim is forgotten that was never released, such as a ticket's.
-const AFTERLIFE: Duration = Duration::from_secs(30);
+/// How long a claim is remembered after its last call. Some, such as a ticket's, are never released.
+const MEMORY: Duration = Duration::from_secs(60);
 
 const SWEEP_FROM: usize = 1024;
 
@@ -42,10 +42,10 @@ impl Claims {
     /// From now on the claim is known, and `Unsure` until an entry is noted.
     pub(crate) fn recall(&self, claim: &Claim) -> Recall {
         let (owner, now) = (claim.owner(), uptime());
-        let forget_at = now + claim.lease().max(claim.place().unwrap_or_default()) + AFTERLIFE;
+        let forget_at = now + MEMORY;
         let Table { by_owner, sweep_at } = &mut *self.0.lock();
         if let Some(known) = by_owner.get_mut(&owner) {
-            known.forget_at = known.forget_at.max(forget_at);
+            known.forget_at = forget_at;
             return known.entry.clone().map_or(Recall::Unsure, Recall::Had);
         }
         if by_owner.len() >= *sweep_at {

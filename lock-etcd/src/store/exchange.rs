@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use lock_core::BackendError;
 use lock_core::backend::{BatchLimits, Batcher, Claim, Priority};
 
-use super::leases::OpenLeases;
+use super::leases::Leases;
 use super::marker::{Incarnation, Marker};
 use super::request::{Action, Answer, Request};
 use super::transaction::{MOST_OPS, Transaction, pack};
@@ -39,12 +39,12 @@ pub(crate) struct Exchange {
 struct Sender {
     session: Arc<Session>,
     marker: Arc<Marker>,
-    leases: Arc<OpenLeases>,
+    leases: Arc<Leases>,
     survey: Latest<Arc<Incarnation>>,
 }
 
 impl Exchange {
-    pub(crate) fn new(session: Arc<Session>, marker: Arc<Marker>, leases: Arc<OpenLeases>) -> Self {
+    pub(crate) fn new(session: Arc<Session>, marker: Arc<Marker>, leases: Arc<Leases>) -> Self {
         let sender = Arc::new(Sender { session, marker, leases, survey: Latest::default() });
         let batcher = Batcher::pipelined(LIMITS, MOST_IN_FLIGHT, || Duration::ZERO, {
             let sender = Arc::clone(&sender);

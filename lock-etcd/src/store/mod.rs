@@ -5,6 +5,7 @@ pub(crate) mod exchange;
 pub(crate) mod leases;
 pub(crate) mod marker;
 pub(crate) mod request;
+pub(crate) mod terms;
 pub(crate) mod watches;
 
 mod transaction;

@@ -29,6 +29,8 @@ pub(super) struct View {
     /// The last entry that is known to be admitted.
     frontier: Option<Position>,
     last_moved: Duration,
+    /// Entries have come or gone since the frontier was found.
+    reordered: bool,
 }
 
 impl View {
@@ -42,7 +44,7 @@ impl View {
 
     pub(super) fn end_read(&mut self, lock: &Lock, queue: Queue, now: Duration) {
         self.written.retain(|name, _| queue.has_name(name));
-        (self.queue, self.last_moved) = (Some(queue), now);
+        (self.queue, self.last_moved, self.reordered) = (Some(queue), now, true);
         let backlog = self.backlog.take().unwrap_or_default();
         self.apply(lock, backlog, now);
     }
@@ -56,6 +58,7 @@ impl View {
         let known = queue.revision;
         for Event { is_delete, kv } in events.into_iter().filter(|it| it.kv.mod_revision > known) {
             queue.revision = kv.mod_revision;
+            self.reordered |= is_delete || kv.create_revision == kv.mod_revision;
             if is_delete {
                 queue.remove(&kv.key);
                 self.written.remove(&kv.key);
@@ -70,6 +73,9 @@ impl View {
 
     /// The entries that have been admitted since this was last called.
     pub(super) fn newly_admitted(&mut self) -> Vec<Entry> {
+        if !std::mem::take(&mut self.reordered) {
+            return Vec::new();
+        }
         let admitted = self.queue.iter().flat_map(Queue::admitted);
         let new =
             admitted.filter(|it| self.frontier.as_ref().is_none_or(|old| it.position() > *old));

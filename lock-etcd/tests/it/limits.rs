@@ -75,3 +75,18 @@ async fn a_forced_release_reaches_a_holder_long_before_its_renewal() {
     assert!(operator.force_release_holder("forced", guard.fence()).await.unwrap());
     assert_eq!(tokio::time::timeout(LONG, guard.lost()).await.unwrap(), LossReason::Revoked);
 }
+
+/// A new leader restarts every lease, so a long one must not be used up on short terms.
+#[tokio::test]
+async fn a_short_lock_never_gets_the_end_of_a_long_lease() {
+    let cluster = EtcdCluster::start().await.unwrap();
+    let locks = manager(cluster.url()).await;
+    locks.lock("long").ttl(Duration::from_secs(4)).run(|_| async {}).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(3200)).await;
+    let _short = locks.lock("short").ttl(Duration::from_secs(1)).acquire().await.unwrap();
+    let entry = cluster.run(&["get", "lock:short/s0", "-w", "fields"]).await.unwrap();
+    let id: i64 =
+        entry.lines().find_map(|it| it.strip_prefix("\"Lease\" : ")).unwrap().parse().unwrap();
+    let lease = cluster.run(&["lease", "timetolive", &format!("{id:x}")]).await.unwrap();
+    assert!(lease.contains("TTL(2s)"), "{lease}");
+}

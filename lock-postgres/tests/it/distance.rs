@@ -137,7 +137,8 @@ impl Crowd {
 
 async fn serves_a_crowd(kind: Kind, arrival: Arrival, route: Route) {
     let crowd = Crowd::gather(route).await;
-    serve(&crowd.clients, &crowd.site.near, kind, arrival).await;
+    let (queue, order) = serve(&crowd.clients, &crowd.site.near, kind, arrival).await;
+    queue.drains_in(&order).await;
 }
 
 macro_rules! crowds {

@@ -32,6 +32,7 @@ async fn renewal(lease: &Lease) {
 }
 
 /// Queues a crowd behind a distant holder, and releases. Gives the queue and the order it stood in.
+#[must_use]
 pub(crate) async fn serve(
     clients: &[LockManager],
     near: &LockManager,
