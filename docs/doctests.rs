@@ -13,16 +13,16 @@ mod attribute {}
 mod backends {}
 
 #[cfg(doctest)]
+#[doc = include_str!("etcd.md")]
+mod etcd {}
+
+#[cfg(doctest)]
 #[doc = include_str!("frameworks.md")]
 mod frameworks {}
 
 #[cfg(doctest)]
 #[doc = include_str!("hosts.md")]
 mod hosts {}
-
-#[cfg(doctest)]
-#[doc = include_str!("jobs.md")]
-mod jobs {}
 
 #[cfg(doctest)]
 #[doc = include_str!("locks.md")]
@@ -37,12 +37,20 @@ mod mysql {}
 mod postgres {}
 
 #[cfg(doctest)]
+#[doc = include_str!("recipes.md")]
+mod recipes {}
+
+#[cfg(doctest)]
 #[doc = include_str!("redis.md")]
 mod redis {}
 
 #[cfg(doctest)]
 #[doc = include_str!("sqlite.md")]
 mod sqlite {}
+
+#[cfg(doctest)]
+#[doc = include_str!("stores.md")]
+mod stores {}
 
 #[cfg(doctest)]
 #[doc = include_str!("test-servers.md")]

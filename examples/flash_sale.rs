@@ -1,7 +1,7 @@
 //! 200 buyers race for 100 items: first with no lock, then with one line more.
 //!
 //! With `LOCK_URL` set, the buyers are spread over four processes, and in a third round one process
-//! is killed while it holds the lock. Any store but Redis needs `--features sql`.
+//! is killed while it holds the lock. Any store but Redis needs `--features sql` or `etcd`.
 
 use std::error::Error;
 use std::fs::{self, File};

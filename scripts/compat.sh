@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs the released lockctl beside today's, on Redis and on PostgreSQL. Arguments go to `cargo test`.
+# Runs the released lockctl beside today's, on Redis and on PostgreSQL, and the released manual and
+# examples against today's crates. Arguments go to `cargo test`.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -28,4 +29,13 @@ fi
 
 export LOCK_TEST_RELEASED_LOCKCTL="$folder/lockctl"
 export RUST_TEST_THREADS="${RUST_TEST_THREADS:-8}"
-exec cargo test --locked -p lock-cli --test it "$@" -- --ignored compat::
+cargo test --locked -p lock-cli --test it "$@" -- --ignored compat::
+
+rm -rf "$folder/manual"
+mkdir "$folder/manual"
+git archive "$released" README.md docs examples | tar -x -C "$folder/manual"
+git show "$released:Cargo.toml" |
+    sed -e 's/^members = .*/members = ["docs", "examples"]/' -e "s|path = \"lock-|path = \"$PWD/lock-|" \
+        -e 's/^version = .*/version = "0.0.0"/' >"$folder/manual/Cargo.toml"
+cp Cargo.lock "$folder/manual"
+cargo test --manifest-path "$folder/manual/Cargo.toml" --target-dir "$target" --workspace "$@"

@@ -12,7 +12,7 @@ pub fn url() -> Option<String> {
 /// A manager on the store at [`url`], and otherwise in memory. It says which.
 ///
 /// # Errors
-/// The store cannot be reached, or needs the `sql` feature.
+/// The store cannot be reached, or needs the `sql` or `etcd` feature.
 pub async fn manager() -> Result<LockManager, LockError> {
     let backend = lock_connect::connect(url().as_deref().unwrap_or("local://")).await?;
     match url() {
