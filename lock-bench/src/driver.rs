@@ -48,6 +48,11 @@ impl Shape {
         }
     }
 
+    /// Each caller goes round eight keys.
+    pub(crate) fn recurring(callers: usize) -> Self {
+        Self { keys_each: 8, ..Self::distinct(callers) }
+    }
+
     /// Four clients with eight callers each.
     pub(crate) fn one_key() -> Self {
         let body = Duration::from_micros(200);

@@ -139,12 +139,11 @@ async fn ours(address: SocketAddr) -> LockManager {
 }
 
 pub(crate) fn run(plan: Plan) -> Result<()> {
-    let recurring = |callers| Shape { keys_each: 8, ..Shape::distinct(callers) };
     let one_key = Shape { one_key: true, body: Duration::from_millis(1), ..Shape::distinct(8) };
     for (title, shape, round_trip) in [
         ("256 callers, etcd", Shape::distinct(256), 0),
-        ("16 callers, etcd", recurring(16), 0),
-        ("2,000 callers, 5 ms, etcd", recurring(2000), 5),
+        ("16 callers, etcd", Shape::recurring(16), 0),
+        ("2,000 callers, 5 ms, etcd", Shape::recurring(2000), 5),
         ("One key, 8 callers, 1 ms body, etcd", one_key, 0),
         ("One key, 4 clients x 8 callers, etcd", Shape::one_key(), 0),
     ] {
@@ -174,8 +173,7 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
 pub(crate) fn run_lone(plan: Plan) -> Result<()> {
     let cluster = runtime(true).block_on(EtcdCluster::start())?;
     runtime(true).block_on(cluster.run(&["put", MARKER, MARKER]))?;
-    let (address, shape) =
-        (cluster.members()[0].address(), Shape { keys_each: 8, ..Shape::distinct(1) });
+    let (address, shape) = (cluster.members()[0].address(), Shape::recurring(1));
     Race::new("1 caller, etcd", None)
         .enter("ours", shape, async || Attribute(ours(address).await))
         .enter("Go's Mutex", shape, async || GoMutex::new(address).await)

@@ -87,13 +87,12 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
     runtime(true).block_on(server.database().execute(CREATE))?;
     let distance = Distance::to(server.address(), Duration::from_millis(1))?;
     let (near, far) = (&server.url(), &server.database().url_via(distance.address));
-    let recurring = |callers| Shape { keys_each: 8, ..Shape::distinct(callers) };
     for (title, shape, url) in [
-        ("256 callers, MySQL", recurring(256), near),
+        ("256 callers, MySQL", Shape::recurring(256), near),
         ("256 callers, ever new keys, MySQL", Shape::distinct(256), near),
-        ("16 callers, MySQL", recurring(16), near),
-        ("1 caller, MySQL", recurring(1), near),
-        ("256 callers, 1 ms, MySQL", recurring(256), far),
+        ("16 callers, MySQL", Shape::recurring(16), near),
+        ("1 caller, MySQL", Shape::recurring(1), near),
+        ("256 callers, 1 ms, MySQL", Shape::recurring(256), far),
         ("One key, 4 clients x 8 callers, MySQL", Shape::one_key(), near),
     ] {
         // In clear, as the others are.

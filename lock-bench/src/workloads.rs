@@ -54,6 +54,35 @@ pub(crate) const NAMES: [&str; 32] = [
 
 /// Gives the standings of a workload that belongs in the chart.
 pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
+    match name {
+        "replicated" => replicated(plan)?,
+        "cluster" => cluster(plan)?,
+        "memory" => {
+            let locks = || LockManager::new(LocalBackend::new());
+            for (title, current_thread) in
+                [("1 caller, local backend", false), ("The same, current-thread runtime", true)]
+            {
+                let shape = Shape { current_thread, ..Shape::distinct(1) };
+                Race::new(title, None)
+                    .enter("attribute", shape, async || Attribute(locks()))
+                    .enter("builder", shape, async || ours::Builder(locks()))
+                    .run(plan);
+            }
+        }
+        "postgres" => postgres::run(plan)?,
+        "mysql" => mysql::run(plan)?,
+        "etcd" => etcd::run(plan)?,
+        "etcd-1" => etcd::run_lone(plan)?,
+        "sqlite" => sqlite::run(plan)?,
+        "held" => held::run(100_000, 6)?,
+        "held-million" => held::run(1_000_000, 30)?,
+        "compile" => compile::run(plan)?,
+        _ => return on_one_redis(name, plan),
+    }
+    Ok(None)
+}
+
+fn on_one_redis(name: &str, plan: Plan) -> Result<Option<Standings>> {
     let server = runtime(true).block_on(RedisServer::start())?;
     let stats = || Some(ServerStats::of([server.address()]));
     let url = &server.url();
@@ -112,8 +141,6 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
             "256 callers, 2,048-byte keys",
             Shape { padding: "k".repeat(2026).leak(), ..loaded },
         )),
-        "replicated" => replicated(plan)?,
-        "cluster" => cluster(plan)?,
         "kinds" => {
             Race::new("256 callers, distinct keys, by interface and kind", stats())
                 .enter("attribute", loaded, async || Attribute(on_redis(url).await))
@@ -141,18 +168,6 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                     ours::ThousandKeys(on_redis(url).await)
                 })
                 .run(plan);
-        }
-        "memory" => {
-            let locks = || LockManager::new(LocalBackend::new());
-            for (title, current_thread) in
-                [("1 caller, local backend", false), ("The same, current-thread runtime", true)]
-            {
-                let shape = Shape { current_thread, ..Shape::distinct(1) };
-                Race::new(title, None)
-                    .enter("attribute", shape, async || Attribute(locks()))
-                    .enter("builder", shape, async || ours::Builder(locks()))
-                    .run(plan);
-            }
         }
         "queue" => {
             let redis = || RedisBackend::builder(url).connect_lazy().unwrap();
@@ -186,14 +201,6 @@ pub(crate) fn run(name: &str, plan: Plan) -> Result<Option<Standings>> {
                 .enter_with("no lock", |length| lockctl::repeat(&mut Command::new("true"), length))
                 .run(plan);
         }
-        "postgres" => postgres::run(plan)?,
-        "mysql" => mysql::run(plan)?,
-        "etcd" => etcd::run(plan)?,
-        "etcd-1" => etcd::run_lone(plan)?,
-        "sqlite" => sqlite::run(plan)?,
-        "held" => held::run(100_000, 6)?,
-        "held-million" => held::run(1_000_000, 30)?,
-        "compile" => compile::run(plan)?,
         _ => bail!("no workload is named {name}"),
     }
     Ok(None)

@@ -47,7 +47,7 @@ pub(crate) struct StoreArgs {
     /// redis://, rediss://, redis+cluster://, redis+sentinel://, unix://, postgres://, mysql://, etcd://, sqlite:// or "host=… user=…"
     #[arg(long, env = "LOCK_URL", hide_env_values = true, global = true)]
     pub(crate) url: Option<String>,
-    /// What goes before each key in Redis [default: lock:]
+    /// What goes before each key in Redis or etcd [default: lock:]
     #[arg(long, env = "LOCK_PREFIX", global = true)]
     pub(crate) prefix: Option<String>,
 }

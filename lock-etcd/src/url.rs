@@ -55,14 +55,13 @@ fn read(url: &str) -> Result<Target, Mistake> {
         let (host, port) = host_and_port(server, DEFAULT_PORT)?;
         Some(Member { host: host.to_owned(), port })
     });
-    let grace = options.take("restart_grace").map(|text| humantime::parse_duration(&text));
-    let no_unit = |_| Mistake::new("`restart_grace` takes a duration with a unit, such as 2s");
+    let restart_grace = options.duration("restart_grace")?.unwrap_or(DEFAULT_GRACE);
     let mut file = |name| options.take(name).map(|path| Pem::File(path.into()));
     let target = Target {
         members: members.collect::<Option<_>>().ok_or_else(|| Mistake::of_escaping(EXPECTED))?,
         user,
         password,
-        restart_grace: grace.unwrap_or(Ok(DEFAULT_GRACE)).map_err(no_unit)?,
+        restart_grace,
         asks_for_tls,
         authority: file("tls_ca"),
         identity: match (file("tls_cert"), file("tls_key")) {

@@ -101,7 +101,8 @@ fn each_store_keeps_its_promises_at_a_distance() {
     side_by_side!(
         one_server_keeps_its_promises,
         postgres_keeps_its_promises_also_behind_pgbouncer,
-        mysql_and_sqlite_keep_their_promises
+        mysql_and_sqlite_keep_their_promises,
+        etcd_keeps_its_promises_through_elections
     );
 }
 
@@ -142,6 +143,10 @@ fn postgres_keeps_its_promises_also_behind_pgbouncer() {
 fn mysql_and_sqlite_keep_their_promises() {
     let only = "freeze-worker,kill-database,delete-file";
     Run::of(&format!("mysql sqlite --seed 1 {LIGHT} --only {only}")).passes(4);
+}
+
+fn etcd_keeps_its_promises_through_elections() {
+    Run::of(&format!("etcd --seed 1 {LIGHT} --only kill-leader,isolate-leader")).passes(2);
 }
 
 fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {

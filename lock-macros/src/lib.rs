@@ -29,7 +29,7 @@ use crate::validate::Plan;
 ///
 /// | Option | Meaning | Default |
 /// |---|---|---|
-/// | `key = "user:{id}"` | A template over arguments, their fields and constants. Any other expression is borrowed as the key. | `key` or `keys` is required |
+/// | `key = "user:{id}"` | A template over arguments, their fields and constants. Any other expression is borrowed as the key. | `key`, `keys` or `any` is required |
 /// | `keys = ["a:{x}", "a:{y}"]` | Several keys at once: an array of templates, or a collection. | |
 /// | `any = ["signer:1", "signer:2"]` | Exactly one of these keys: the first to be free. | |
 /// | `skip_locked` | Of `keys`, only those that are free now. | |

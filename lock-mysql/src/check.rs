@@ -5,7 +5,8 @@ use lock_sql::check_key;
 use mysql_async::prelude::Queryable;
 
 use crate::backend::MySqlBackend;
-use crate::table::{CHECK_PREFIX, Hex};
+use crate::literal::Hex;
+use crate::table::CHECK_PREFIX;
 
 /// Why a transaction must not commit. `E` is the error of the transaction's own driver.
 #[derive(Debug, thiserror::Error)]

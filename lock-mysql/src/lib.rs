@@ -15,6 +15,8 @@ mod connection;
 
 mod table;
 
+mod literal;
+
 mod error;
 
 pub use backend::MySqlBackend;

@@ -18,9 +18,10 @@ use crate::error;
 use crate::server::description;
 use crate::server::driver::Postgres;
 use crate::server::pool::{Connections, Database, query};
-use crate::store::batch::{Batches, random_id};
+use crate::store::batch::Batches;
 use crate::store::contended::{ContendedKeys, Hints};
 use crate::store::fast_path;
+use crate::store::numbers::random_id;
 use crate::table::LeaseTable;
 
 /// A renewal with less patience than this has no time to find that the fast path does not apply.

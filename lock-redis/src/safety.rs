@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use lock_core::backend::monitor::Periods;
+use lock_core::backend::monitor::{Backing, Periods};
 
 /// How often an arbiter is asked while the backend is in use.
 pub(crate) const CONSULT_EVERY: Duration = Duration::from_secs(1);
 
 /// The longest that a provisional lease outlasts the arbiter's last word.
-pub(crate) const PROVISIONAL_LASTS: Duration = CONSULT_EVERY.saturating_add(Duration::from_secs(3));
+pub(crate) const PROVISIONAL_LASTS: Duration = Backing::lasts(CONSULT_EVERY);
 
 /// How long a replica that has gone may yet come back, on the other side of a split.
 pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(600);

@@ -9,16 +9,13 @@ pub mod server;
 
 mod poller;
 
-mod handoffs;
-
 mod recent;
 
 mod sweeps;
 
 mod limits;
 
-pub use handoffs::post;
-pub use limits::{USUAL_PATIENCE, check_key, key_range};
+pub use limits::{BUSY_ROW, USUAL_PATIENCE, check_key, key_range};
 pub use poller::{Lookout, Poller};
 pub use recent::RecentKeys;
 pub use sweeps::{SWEEP_PERIOD, Sweeps};

@@ -8,6 +8,9 @@ use lock_core::backend::MAX_KEY_BYTES;
 /// For work that no claim sets a limit to.
 pub const USUAL_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Why a call has failed that waited for as long as it may for a row.
+pub const BUSY_ROW: &str = "another transaction keeps this key's row in the lease table busy";
+
 /// Keeps out a key that is too long for an index, which would fail its whole batch.
 ///
 /// # Errors

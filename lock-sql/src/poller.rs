@@ -10,8 +10,6 @@ use lock_core::{BackendError, HolderState};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::handoffs::post;
-
 /// Between looks at a key. The pause grows while the key stands still.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -118,7 +116,7 @@ impl<L: Lookout> Poller<L> {
                 Some(holder) => {
                     let handed = Duration::from_micros(holder.expires.saturating_sub(holder.since));
                     let handoff = Handoff { owner, ticket, fence: holder.number };
-                    post(notices, handoff, handed >= lease, self.lookout.trusts_sightings());
+                    notices.deliver(handoff, handed >= lease, self.lookout.trusts_sightings());
                 }
                 None => notices.nudge(owner),
             }

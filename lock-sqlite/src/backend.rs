@@ -4,10 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_core::backend::Guarantee::{
-    ExcludesOtherProcesses, ExcludesThroughRestart, SurvivesRestart, WakesWaiters,
-};
-use lock_core::backend::monitor::Closed;
+use lock_core::backend::Guarantee::{ExcludesOtherProcesses, SurvivesRestart, WakesWaiters};
+use lock_core::backend::monitor::{Closed, judge_restart_grace};
 use lock_core::backend::{
     Acquisition, Capabilities, Claim, Notices, PerRuntime, Release, Renewal, Revocation, announce,
     async_trait, check_timers,
@@ -20,10 +18,7 @@ use crate::file::database::Database;
 use crate::target::Target;
 use crate::worker::Worker;
 
-/// Time for a holder's next patrol, and for its body to stop.
-const LEAST_GRACE: Duration = Duration::from_secs(1);
-
-/// Keeps locks in a SQLite file. Clones share one connection, on a thread of its own.
+/// Keeps locks in a SQLite file. Clones share one connection.
 #[derive(Clone)]
 pub struct SqliteBackend(Arc<Shared>);
 
@@ -157,15 +152,10 @@ impl LockBackend for SqliteBackend {
 
     async fn describe(&self) -> Result<StoreInfo, BackendError> {
         self.grace_left().await?;
-        let grace = self.0.worker.target.restart_grace;
+        let through_restart = judge_restart_grace(self.0.worker.target.restart_grace);
         let findings = [
             ExcludesOtherProcesses.holds("on this host, if they open the same file"),
-            match grace >= LEAST_GRACE {
-                true => ExcludesThroughRestart
-                    .holds(format!("a new file grants nothing for {grace:?}, while holders stop")),
-                false => ExcludesThroughRestart
-                    .fails(format!("restart_grace is {grace:?}, and holders need {LEAST_GRACE:?}")),
-            },
+            through_restart,
             SurvivesRestart
                 .holds("each min_hold is flushed to disk, and tokens are reserved there"),
             WakesWaiters.fails("those in other processes poll the file"),

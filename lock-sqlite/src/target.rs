@@ -4,6 +4,7 @@ use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use lock_core::BackendError;
+use lock_url::{Mistake, Options};
 use percent_encoding::percent_decode_str;
 
 #[derive(Clone, Debug)]
@@ -42,31 +43,25 @@ impl Target {
             return Err(invalid("`~` means nothing here; write the whole path"));
         }
         let mut target = Self::at(path.into_owned().into())?;
-        for option in query.split('&').filter(|option| !option.is_empty()) {
-            match option.split_once('=').unwrap_or_default() {
-                ("restart_grace", text) => {
-                    let misspelt =
-                        |_| invalid("`restart_grace` takes a duration with a unit, such as 2s");
-                    target.restart_grace = humantime::parse_duration(text).map_err(misspelt)?;
-                }
-                ("local_disk", text) => {
-                    let misspelt = |_| invalid("`local_disk` takes true or false");
-                    target.local_disk = text.parse().map_err(misspelt)?;
-                }
-                ("mode", mode @ ("rw" | "rwc")) => target.create_file = mode == "rwc",
-                _ => {
-                    return Err(invalid(
-                        "it has an option other than restart_grace, local_disk, mode=rw and mode=rwc",
-                    ));
-                }
-            }
-        }
+        target.set(query).map_err(|mistake| mistake.in_url_of("SQLite"))?;
         Ok(target)
+    }
+
+    fn set(&mut self, query: &str) -> Result<(), Mistake> {
+        let mut options = Options::of(query)?;
+        self.restart_grace = options.duration("restart_grace")?.unwrap_or(self.restart_grace);
+        self.local_disk = options.flag("local_disk")?.unwrap_or(self.local_disk);
+        self.create_file = match options.take("mode").as_deref() {
+            None | Some("rwc") => true,
+            Some("rw") => false,
+            Some(_) => return Err(Mistake::new("`mode` takes rw or rwc")),
+        };
+        options.finish("restart_grace, local_disk and mode")
     }
 }
 
 fn invalid(problem: &str) -> BackendError {
-    BackendError::refused(format!("invalid SQLite URL: {problem}"))
+    Mistake::new(problem).in_url_of("SQLite")
 }
 
 #[cfg(test)]
@@ -89,7 +84,8 @@ mod tests {
             ("sqlite://", "must name a file"),
             ("sqlite::memory:", "local://"),
             ("sqlite://~/locks.db", "whole path"),
-            ("sqlite:///a?mode=memory", "an option other than"),
+            ("sqlite:///a?mode=memory", "rw or rwc"),
+            ("sqlite:///a?cache=shared", "an option other than"),
             ("sqlite:///a?restart_grace=2", "with a unit"),
         ] {
             let error = Target::parse(url).unwrap_err().to_string();

@@ -59,9 +59,10 @@ impl MemoryBackend {
     }
 
     /// Makes annotated calls on the current runtime use this store, spawned tasks included.
+    /// Outside a runtime, it does so for this thread.
     ///
     /// # Panics
-    /// Outside a tokio runtime, or if the runtime has a manager already.
+    /// If that runtime or thread has a manager already.
     pub fn install(&self) -> RuntimeInstall {
         let installed = match tokio::runtime::Handle::try_current() {
             Ok(_) => self.manager().install_for_runtime(),

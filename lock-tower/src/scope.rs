@@ -1,7 +1,7 @@
 //! The layer that gives handlers their manager.
 
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
@@ -49,7 +49,7 @@ impl<S: Service<R, Response = Response<B>>, R, B> Service<R> for ManagerService<
     }
 
     fn call(&mut self, request: R) -> Self::Future {
-        let inner = within(&self.manager, || self.inner.call(request));
+        let inner = self.manager.scope_blocking(|| self.inner.call(request));
         Scoped { manager: self.manager.clone(), inner }
     }
 }
@@ -75,7 +75,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        within(this.manager, || this.inner.poll(context)).map_ok(|response| {
+        this.manager.scope_blocking(|| this.inner.poll(context)).map_ok(|response| {
             response.map(|inner| Scoped { manager: this.manager.clone(), inner })
         })
     }
@@ -90,7 +90,7 @@ impl<B: Body> Body for Scoped<B> {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
-        within(this.manager, || this.inner.poll_frame(context))
+        this.manager.scope_blocking(|| this.inner.poll_frame(context))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -99,13 +99,5 @@ impl<B: Body> Body for Scoped<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.inner.size_hint()
-    }
-}
-
-fn within<T>(manager: &LockManager, work: impl FnOnce() -> T) -> T {
-    let scoped = pin!(manager.scope(async { work() }));
-    match scoped.poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => value,
-        Poll::Pending => unreachable!("the future has no await point"),
     }
 }

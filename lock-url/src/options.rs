@@ -1,5 +1,7 @@
 //! The options of a URL.
 
+use std::time::Duration;
+
 use percent_encoding::percent_decode_str;
 
 use crate::mistake::Mistake;
@@ -8,7 +10,11 @@ use crate::mistake::Mistake;
 pub struct Options(Vec<(String, String)>);
 
 impl Options {
-    pub(crate) fn of(query: &str) -> Result<Self, Mistake> {
+    /// Reads what follows the `?`.
+    ///
+    /// # Errors
+    /// An option has no value, or is not UTF-8.
+    pub fn of(query: &str) -> Result<Self, Mistake> {
         let options = query.split('&').filter(|option| !option.is_empty()).map(|option| {
             let no_value = || Mistake::of_escaping("an option has no value");
             let (name, value) = option.split_once('=').ok_or_else(no_value)?;
@@ -30,6 +36,16 @@ impl Options {
     pub fn flag(&mut self, name: &str) -> Result<Option<bool>, Mistake> {
         let flag = self.take(name).map(|text| text.to_ascii_lowercase().parse()).transpose();
         flag.map_err(|_| Mistake::new(format!("`{name}` takes true or false")))
+    }
+
+    /// Like [`take`](Self::take), for a duration.
+    ///
+    /// # Errors
+    /// It is none.
+    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, Mistake> {
+        let duration = self.take(name).map(|text| humantime::parse_duration(&text)).transpose();
+        duration
+            .map_err(|_| Mistake::new(format!("`{name}` takes a duration with a unit, such as 2s")))
     }
 
     /// Makes sure that all were taken.

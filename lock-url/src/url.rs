@@ -41,9 +41,14 @@ impl<'a> Url<'a> {
     }
 }
 
+/// The host and the port, if there is one. The colons of an IPv6 address in brackets do not count.
+pub fn split_port(server: &str) -> Option<(&str, &str)> {
+    server.rsplit_once(':').filter(|(_, port)| !port.contains(']'))
+}
+
 /// Reads one server. An IPv6 address loses its brackets, and no host at all is `localhost`.
 pub fn host_and_port(server: &str, default_port: u16) -> Option<(&str, u16)> {
-    let (host, port) = match server.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
+    let (host, port) = match split_port(server) {
         Some((host, port)) => (host, port.parse().ok()?),
         None => (server, default_port),
     };

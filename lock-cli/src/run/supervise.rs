@@ -102,7 +102,7 @@ pub(super) async fn supervise(
     Ok(end)
 }
 
-/// Gives the lease's deadline. A lock won after a wait starts short, and is raised moments later.
+/// Gives the lease's deadline. A grant that was slow to arrive starts short, and is renewed moments later.
 async fn full_lease(lease: &Lease, grace: Duration) -> Result<Duration, Failure> {
     loop {
         let (time, left) = (uptime(), lease.remaining());

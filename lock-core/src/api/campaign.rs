@@ -32,16 +32,15 @@ enum Standing {
 }
 
 impl LockRequest<OneKey> {
-    /// Stands for election on this key, with this request's options. `wait` does not apply.
+    /// Stands for election on this key, with this request's options. Neither `wait` nor the
+    /// manager's own `max_hold` applies.
     pub fn campaign(mut self) -> Campaign {
-        self.call.options.is_term = true;
+        self.call.stand_for_election();
         let (announce, standing) = watch::channel(Standing::Candidate);
         let resign = Arc::new(Notify::new());
         let manager = Arc::clone(&self.call.manager);
         match self.call.check().and_then(|()| Ok(manager.watchdog.runtime()?)) {
-            Ok(runtime) => {
-                drop(runtime.spawn(stand(self.wait(Duration::MAX), announce, Arc::clone(&resign))))
-            }
+            Ok(runtime) => drop(runtime.spawn(stand(self, announce, Arc::clone(&resign)))),
             Err(error) => drop(announce.send_replace(Standing::Over(error))),
         }
         Campaign { seen: Mutex::new(standing.clone()), standing, resign }

@@ -93,9 +93,10 @@ impl<K> LockGuard<K> {
     /// # Cancel safety
     /// If the future is dropped, the watchdog finishes the release.
     pub async fn release(mut self) -> Result<(), LockError> {
-        let Some(ownership) = &mut self.ownership else { return Ok(()) };
-        let now = ownership.hold.clock.now();
-        let loss = ownership.release(now).await;
+        let loss = match &mut self.ownership {
+            Some(ownership) => ownership.release(ownership.hold.clock.now()).await,
+            None => None,
+        };
         self.span.finish(if loss.is_some() { Ending::Lost } else { Ending::Ok });
         loss.map_or(Ok(()), |loss| Err(loss.into_error(true)))
     }
@@ -106,8 +107,11 @@ impl<K: Send + 'static> LockGuard<K> {
     ///
     /// # Errors
     /// As for [`release`](Self::release).
-    pub fn release_blocking(self) -> Result<(), LockError> {
-        let Some(ownership) = &self.ownership else { return Ok(()) };
+    pub fn release_blocking(mut self) -> Result<(), LockError> {
+        let Some(ownership) = &self.ownership else {
+            self.span.finish(Ending::Ok);
+            return Ok(());
+        };
         if let Some(loss) = ownership.hold.inherited() {
             return Err(loss.into_error(true));
         }

@@ -1,7 +1,5 @@
 //! A leader's work, run for each term.
 
-use std::time::Duration;
-
 use tokio::sync::oneshot;
 
 use super::request::LockRequest;
@@ -27,11 +25,8 @@ impl LockRequest<OneKey> {
         self,
         mut body: impl FnMut(Lease) -> Body,
     ) -> Result<Body::Output, LockError> {
-        let mut call = self.wait(Duration::MAX).call;
-        call.options.is_term = true;
-        if call.options.max_hold == call.manager.settings.max_hold.into() {
-            call.options.max_hold = Duration::MAX.into();
-        }
+        let mut call = self.call;
+        call.stand_for_election();
         let (stops, mut pauses) = (call.on_lost != Some(OnLost::Finish), Pauses::patient());
         loop {
             let (report, mut loss) = oneshot::channel();

@@ -175,7 +175,7 @@ pub fn keys<I: KeyTexts>(keys: I) -> Vec<String> {
     keys.key_texts()
 }
 
-/// A value of `ttl`, `wait`, `min_hold` or `max_hold`.
+/// A value of `ttl`, `wait`, `min_hold`, `max_hold` or `once_per`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a duration",
     label = "expected whole seconds or a `std::time::Duration`",

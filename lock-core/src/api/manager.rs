@@ -83,7 +83,7 @@ impl LockManager {
 
     /// Stands for election on `key`. For other options, use [`LockRequest::campaign`].
     pub fn campaign(&self, key: impl Into<String>) -> Campaign {
-        self.lock(key).name("campaign").max_hold(Duration::MAX).campaign()
+        self.lock(key).name("campaign").campaign()
     }
 
     /// Refuses new calls, ends waits and campaigns, and then waits until every holder has
@@ -100,7 +100,7 @@ impl LockManager {
         }
         let calls = &self.state.calls;
         calls.close();
-        calls.drained_to(reentry::enclosing_holds(&self.state).unwrap_or(0)).await;
+        calls.drained_to(reentry::enclosing_holds(&self.state)).await;
     }
 }
 

@@ -76,7 +76,7 @@ impl<K> LockRequest<K> {
 
     /// Counts the lock as lost once it has been held this long.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
-        self.call.options.max_hold = max_hold.into();
+        (self.call.options.max_hold, self.call.has_own_max_hold) = (max_hold.into(), true);
         self
     }
 

@@ -21,7 +21,8 @@ pub enum Acquisition {
     Busy,
     /// Nobody holds the key. Only for [`Mode::Observer`](super::Mode::Observer).
     Vacant,
-    /// The key's holders use another number of permits. The claim has no place in the queue.
+    /// The key's holders use another number of permits, and the call fails with `Invalid`. Only a
+    /// backend that was written for version 0.1.0 says this.
     PermitsDiffer {
         /// The number that the holders use.
         in_use: u32,

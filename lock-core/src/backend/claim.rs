@@ -87,6 +87,12 @@ impl Claimant {
         *self.owner.get_or_init(OwnerToken::random)
     }
 
+    /// The same claimant under a new owner.
+    pub(crate) fn successor(&self, purpose: Option<Arc<Purpose>>) -> Arc<Self> {
+        let Self { key, mode, function, label, .. } = self;
+        Arc::new(Self::new(key.clone(), *mode, function, label.clone()).with_purpose(purpose))
+    }
+
     pub(crate) fn with_purpose(self, purpose: Option<Arc<Purpose>>) -> Self {
         Self { purpose, ..self }
     }
@@ -302,16 +308,12 @@ impl Claim {
         let (host, label) = (Cow::Borrowed(process::host()), self.claimant.label.clone());
         Caller { host, process: process::id(), function, label }
     }
-}
 
-impl Claim {
     /// A claim by a new owner, which adopts the lease of `predecessor`.
     #[must_use]
     pub fn adopting(&self, predecessor: Predecessor) -> Self {
-        let Claimant { key, mode, function, label, .. } = &*self.claimant;
-        let heir = Claimant::new(key.clone(), *mode, function, label.clone());
-        let heir = heir.with_purpose(Some(Arc::new(Purpose::Adoption(predecessor))));
-        Self { claimant: Arc::new(heir), attempt: Attempt::default(), ..self.clone() }
+        let claimant = self.claimant.successor(Some(Arc::new(Purpose::Adoption(predecessor))));
+        Self { claimant, attempt: Attempt::default(), ..self.clone() }
     }
 
     /// If there is one, the acquire is granted only in its place, and only while it is an active

@@ -48,6 +48,11 @@ impl BackendError {
         Self::new(cause).of_kind(Kind::Refused)
     }
 
+    /// The answer to an acquire that [may not be sent](super::Claim::may_send).
+    pub fn unsent() -> Self {
+        Self::unavailable("its caller has gone")
+    }
+
     /// The same failure, for a call that is sure to fail until `pause` has passed, as during a
     /// grace. A caller whose `wait` is long enough sits it out.
     #[must_use]

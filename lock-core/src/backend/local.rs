@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -104,10 +103,7 @@ impl LocalBackend {
         }
         drop(store);
         for (handoff, in_full) in handoffs {
-            match in_full {
-                true => self.0.notices.hand_off_in_full(handoff),
-                false => self.0.notices.hand_off(handoff),
-            }
+            self.0.notices.deliver(handoff, in_full, true);
         }
         answer
     }
@@ -128,7 +124,7 @@ fn number_after(last: u64, mut now: u64, mut read_clock: impl FnMut() -> u64) ->
 }
 
 fn wall_micros() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+    Clock::Real.calendar().as_micros() as u64
 }
 
 #[async_trait]

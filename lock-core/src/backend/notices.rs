@@ -117,6 +117,13 @@ impl Notices {
         self.post(handoff.owner, Notice::Handoff(handoff, true));
     }
 
+    /// Posts a hand-off in whichever of those two ways applies, if it is `trusted` as much as a
+    /// grant. Otherwise it only makes the waiter ask.
+    pub fn deliver(&self, handoff: Handoff, in_full: bool, trusted: bool) {
+        let notice = if trusted { Notice::Handoff(handoff, in_full) } else { Notice::AskAgain };
+        self.post(handoff.owner, notice);
+    }
+
     /// Makes one waiter ask the store again now.
     pub fn nudge(&self, owner: OwnerToken) {
         self.post(owner, Notice::AskAgain);

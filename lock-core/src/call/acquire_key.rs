@@ -202,9 +202,7 @@ impl<'a> AcquireKey<'a> {
     fn change_owner(&mut self, mailbox: &mut Mailbox<'a>) {
         let Some(pending) = self.pending_release(None) else { return };
         self.manager.watchdog.clear_away(pending);
-        let Claimant { key, mode, function, purpose, label, .. } = &*self.claim.claimant;
-        let successor = Claimant::new(key.clone(), *mode, function, label.clone());
-        self.claim.claimant = Arc::new(successor.with_purpose(purpose.clone()));
+        self.claim.claimant = self.claim.claimant.successor(self.claim.claimant.purpose.clone());
         self.claim.attempt = Default::default();
         (self.in_store, self.unanswered) = (false, false);
         *mailbox = self.manager.backend.notices.mailbox(self.claim.owner());

@@ -30,6 +30,8 @@ pub(crate) struct Call {
     pub(crate) keys: Keys,
     pub(crate) pick: Pick,
     pub(crate) options: LeaseOptions,
+    /// Whether the caller gave the `max_hold`, and not its manager.
+    pub(crate) has_own_max_hold: bool,
     pub(crate) wait: Option<Duration>,
     pub(crate) once_per: Option<Length>,
     pub(crate) on_lost: Option<OnLost>,
@@ -71,11 +73,20 @@ impl Call {
             manager,
             keys,
             pick: Pick::All,
+            has_own_max_hold: false,
             wait: None,
             once_per: None,
             on_lost: None,
             function: "",
             label: None,
+        }
+    }
+
+    /// Makes this a candidate's call, whose wait and term the manager's defaults do not limit.
+    pub(crate) fn stand_for_election(&mut self) {
+        (self.options.is_term, self.wait) = (true, Some(Duration::MAX));
+        if !self.has_own_max_hold {
+            self.options.max_hold = Duration::MAX.into();
         }
     }
 
@@ -272,7 +283,7 @@ impl Call {
     }
 
     fn is_nested(&self) -> bool {
-        reentry::enclosing_holds(&self.manager).is_some()
+        reentry::is_nested(&self.manager)
     }
 
     fn invalid(&self, reason: &str) -> LockError {

@@ -4,6 +4,7 @@
 //! first polled during that time is nested in it. Siblings and other tasks never see the frame.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::task;
@@ -175,10 +176,15 @@ fn with_enclosing<T>(
     })
 }
 
-/// How many enclosing calls took keys from `manager`'s store. `None` when the caller is not nested.
-pub(crate) fn enclosing_holds(manager: &Arc<ManagerState>) -> Option<usize> {
+pub(crate) fn is_nested(manager: &Arc<ManagerState>) -> bool {
+    with_enclosing(manager, |frames| frames.next().is_some())
+}
+
+/// How many of `manager`'s holds the caller runs under. One that is lent is in several frames.
+pub(crate) fn enclosing_holds(manager: &Arc<ManagerState>) -> usize {
     with_enclosing(manager, |frames| {
-        frames.map(|(frame, _)| usize::from(frame.own.is_some())).reduce(|a, b| a + b)
+        let ownerships = frames.flat_map(|(frame, _)| frame.ownerships());
+        ownerships.map(|it| Arc::as_ptr(&it.hold)).collect::<HashSet<_>>().len()
     })
 }
 

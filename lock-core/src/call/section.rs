@@ -239,8 +239,11 @@ impl Running {
         Poll::Ready(())
     }
 
-    fn leave_blocking(self) -> Result<(), LockError> {
-        let Some(manager) = self.frame.manager().cloned() else { return Ok(()) };
+    fn leave_blocking(mut self) -> Result<(), LockError> {
+        let Some(manager) = self.frame.manager().cloned() else {
+            self.span.finish(Ending::Ok);
+            return Ok(());
+        };
         let (loss, finished) = (self.holds.loss(), self.stopped_by.is_none());
         let left = match manager.backend.capabilities.virtual_time {
             // No thread can wait on virtual time, so what is not done at once is left to the watchdog.

@@ -7,7 +7,8 @@ mod turn;
 mod turnstile;
 mod view;
 
-pub(crate) use hold::{Grant, Hold, Loss, Remains, RenewalRound};
+pub(crate) use hold::rounds::RenewalRound;
+pub(crate) use hold::{Grant, Hold, Loss, Remains};
 pub(crate) use options::{LeaseOptions, check_key};
 pub(crate) use turn::Turn;
 pub(crate) use view::{Holds, Reentered, ReenteredKey};

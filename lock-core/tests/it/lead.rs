@@ -56,3 +56,17 @@ async fn dropping_a_leader_or_a_candidate_leaves_nothing() {
     sleep(ms(1)).await;
     assert!(probe.store.is_idle());
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_leaders_own_max_hold_ends_its_term() {
+    let locks = LockManager::builder(Probe::start().0).max_hold(secs(1)).build();
+    let seat = locks.lock("campaign").ttl(secs(5)).campaign();
+    assert!(seat.changed().await.unwrap());
+    let (term, terms) = (seat.lease().unwrap(), Cell::new(0));
+    let work = async |_| {
+        terms.set(terms.get() + 1);
+        sleep(secs(if terms.get() < 3 { 100 } else { 0 })).await;
+    };
+    locks.lock("lead").max_hold(secs(1)).lead(work).await.unwrap();
+    assert!(term.is_held() && terms.get() == 3);
+}

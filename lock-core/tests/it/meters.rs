@@ -73,3 +73,16 @@ async fn meters_are_labelled_by_name_and_gauges_return_to_zero() {
     let outcomes = ["ok", "dropped", "busy", "cancelled", "lost", "backend", "invalid"];
     assert_eq!(totals.read(&recorder, outcomes), [2.0, 1.0, 2.0, 2.0, 1.0, 1.0, 1.0]);
 }
+
+#[tokio::test]
+async fn a_call_with_no_keys_ends_ok_through_each_interface() {
+    let (recorder, mut totals) = (DebuggingRecorder::new(), Totals::default());
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let locks = lock_testkit::MemoryBackend::new().manager();
+    let nothing = || locks.lock_all([""; 0]).name("order:{id}");
+    nothing().run(|_| async {}).await.unwrap();
+    nothing().run_blocking(|_| ()).unwrap();
+    nothing().acquire().await.unwrap().release().await.unwrap();
+    nothing().acquire().await.unwrap().release_blocking().unwrap();
+    assert_eq!(totals.read(&recorder, ["ok"]), [4.0]);
+}

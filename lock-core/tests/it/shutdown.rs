@@ -74,3 +74,14 @@ async fn a_body_that_shuts_down_does_not_wait_for_itself() {
     let call = locks.lock("a").run(|_| locks.lock_all(["a", "b"]).run(|_| locks.shutdown()));
     timeout(secs(1), call).await.unwrap().unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn called_under_a_lent_lock_it_still_waits_for_the_other_holders() {
+    let (_probe, locks) = Probe::start();
+    let other = locks.lock("other").acquire().await.unwrap();
+    let body = async |lease: lock_core::Lease| lease.scope(locks.shutdown()).await;
+    let mut call = pin!(locks.lock("k").run(body));
+    stays_pending(call.as_mut(), secs(2)).await;
+    other.release().await.unwrap();
+    call.await.unwrap().unwrap();
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use lock_core::backend::monitor::judge_restart_grace;
 use lock_core::backend::{Guarantee, Priority, Revocation, announce};
 use lock_core::{BackendError, Caller, HolderInfo, HolderState, LockInfo, StoreInfo, WaiterInfo};
 
@@ -141,11 +142,8 @@ impl Client {
             Err(error) => return Err(error),
         };
         let by_majority = "a majority of the members has each write on disk";
-        let through_restart = match self.common.marker.grace() {
-            Duration::ZERO => Guarantee::ExcludesThroughRestart.fails("restart_grace is zero"),
-            _ => Guarantee::ExcludesThroughRestart
-                .holds("a grace follows a wipe, or a restore under a new cluster token"),
-        };
+        let mut through_restart = judge_restart_grace(self.common.marker.grace());
+        through_restart.reason += "; a restore needs a new cluster token";
         let findings = [
             Guarantee::ExcludesOtherProcesses.holds("they share the cluster"),
             through_restart,

@@ -166,6 +166,6 @@ fn screen(request: &mut Request, grants: bool) -> Result<(), BackendError> {
     }
     match request.acquirer.as_ref().is_none_or(Claim::may_send) {
         true => Ok(()),
-        false => Err(BackendError::unavailable("the call was given up")),
+        false => Err(BackendError::unsent()),
     }
 }

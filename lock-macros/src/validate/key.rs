@@ -44,7 +44,7 @@ impl Keys {
             }
             Expr::Lit(_) => Err(Error::new_spanned(
                 value,
-                "`keys` takes an array or a collection; write `key = …` for one key",
+                "`keys` and `any` take an array or a collection; write `key = …` for one key",
             )),
             _ => Ok(Self::Collection(value.clone())),
         }

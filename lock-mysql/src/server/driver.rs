@@ -15,7 +15,8 @@ use super::status::{Status, VARIABLES};
 use crate::connection::connector::Connector;
 use crate::connection::url::Waivers;
 use crate::error::{self, malformed};
-use crate::table::{FORMAT, Hex, LeaseTable, MARKER, SWEEP, list};
+use crate::literal::{Hex, list};
+use crate::table::{FORMAT, LeaseTable, MARKER, SWEEP};
 
 /// Shows when a statement ran, on which server, and whether that is still fit.
 pub(crate) const SIGNS: &str = "CONCAT_WS('/', UTC_TIMESTAMP(6), @@server_id, @@hostname, \

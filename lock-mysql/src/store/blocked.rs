@@ -6,8 +6,9 @@ use std::time::Duration;
 use lock_sql::RecentKeys;
 use lock_sql::server::Failure;
 
+use crate::literal::list;
 use crate::server::session::{Session, take};
-use crate::table::{LeaseTable, list};
+use crate::table::LeaseTable;
 
 /// The keys of batches that have lately been held up.
 pub(crate) struct Suspects(RecentKeys);

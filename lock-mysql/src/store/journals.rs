@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use lock_core::BackendError;
 use lock_core::backend::{BatchLimits, LEAST_PATIENCE};
+use lock_sql::BUSY_ROW;
 use lock_sql::USUAL_PATIENCE;
 use lock_sql::records::Outcomes;
 use lock_sql::records::journal::{Append, Appends, Fold, JournalStore};
@@ -15,18 +16,17 @@ use lock_sql::server::{Failure, Sighting};
 
 use super::blocked::Suspects;
 use crate::error;
+use crate::literal::{Hex, list};
 use crate::server::driver::{SIGNS, sighting};
 use crate::server::pool::{Connections, Pooled, query};
 use crate::server::session::{Reply, Session, WRITABLE, take};
-use crate::table::{Hex, LeaseTable, MARKER, list};
+use crate::table::{LeaseTable, MARKER};
 
 /// The server tries each of a statement's folds on each of its rows.
 const FOLDS_AT_ONCE: usize = 128;
 
 /// Well within the least default for `max_allowed_packet`, at two digits a byte.
 const FOLD_BYTES_AT_ONCE: usize = 1 << 20;
-
-const BUSY_ROW: &str = "another transaction keeps this key's row in the lease table busy";
 
 /// The journals that were found, by key.
 type Found = HashMap<Vec<u8>, Vec<u8>>;

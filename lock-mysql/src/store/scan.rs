@@ -6,9 +6,10 @@ use lock_core::BackendError;
 use lock_sql::records::journal::{is_in_use, spent, time_of};
 use lock_sql::{SWEEP_PERIOD, USUAL_PATIENCE, key_range};
 
+use crate::literal::{Hex, list};
 use crate::server::pool::{Connections, query};
 use crate::server::session::{WRITABLE, cell, take};
-use crate::table::{Hex, SWEEP, list};
+use crate::table::SWEEP;
 
 const PAGE: usize = 500;
 

@@ -127,19 +127,18 @@ impl Connector {
 
     /// The hosts and ports, for messages.
     pub(crate) fn servers(&self) -> String {
-        let hosts = self.config.get_hosts().iter().map(|host| match host {
-            Host::Tcp(name) => name.clone(),
+        let servers = super::defaults::servers(&self.config).map(|(host, port)| match host {
+            Host::Tcp(name) => format!("{name}:{port}"),
             #[cfg(unix)]
-            Host::Unix(folder) => folder.display().to_string(),
+            Host::Unix(folder) => format!("{}:{port}", folder.display()),
         });
-        let ports = self.config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
-        hosts.zip(ports).map(|(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(",")
+        servers.collect::<Vec<_>>().join(",")
     }
 
     /// For a whole attempt, login included. The driver's own timeout covers only one socket.
     pub(crate) fn timeout(&self) -> Duration {
         let each = self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
-        each.saturating_mul(self.config.get_hosts().len().max(1) as u32)
+        each.saturating_mul(self.config.get_hosts().len() as u32)
     }
 
     /// A new connection, which hands the payload of each notification to `hear`.

@@ -71,11 +71,16 @@ fn read_private(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Each host with its port.
+pub(super) fn servers(config: &Config) -> impl Iterator<Item = (&Host, u16)> {
+    let ports = config.get_ports().iter().copied().cycle().chain(std::iter::repeat(DEFAULT_PORT));
+    config.get_hosts().iter().zip(ports)
+}
+
 /// The driver gives every host the same password, so the file must do so too.
 fn stored_password(file: &str, config: &Config) -> Option<String> {
     let user = config.get_user()?;
-    let ports = config.get_ports().iter().copied().cycle().chain(std::iter::repeat(DEFAULT_PORT));
-    let mut passwords = config.get_hosts().iter().zip(ports).map(|(host, port)| {
+    let mut passwords = servers(config).map(|(host, port)| {
         let host = match host {
             Host::Tcp(name) => name,
             #[cfg(unix)]

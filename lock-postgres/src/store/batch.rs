@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lock_core::BackendError;
-use lock_core::backend::{BatchLimits, Batcher, OwnerToken, Priority, round_up};
+use lock_core::backend::{BatchLimits, Batcher, Priority};
 use lock_sql::USUAL_PATIENCE;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Error, Row};
@@ -16,9 +16,6 @@ use crate::server::statements::Parameter;
 /// One batch can run while another waits for the disk. They are large because each takes a
 /// connection for a round trip.
 const LIMITS: BatchLimits = BatchLimits { size: 4096, in_flight: 2 };
-
-/// Leaves room to add the time of day.
-const LONGEST_MICROS: u64 = 1 << 62;
 
 pub(crate) type Argument<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
 
@@ -95,7 +92,7 @@ async fn send<Call: Batched>(
 
     let answers = Call::answers(&rows, order.len()).ok().filter(|all| all.len() == order.len());
     let answers = answers.ok_or_else(malformed)?;
-    let mut placed = vec![Err(BackendError::unavailable("its caller has gone")); calls.len()];
+    let mut placed = vec![Err(BackendError::unsent()); calls.len()];
     order.into_iter().zip(answers).for_each(|(index, answer)| placed[index] = Ok(answer));
     Ok(placed)
 }
@@ -119,17 +116,4 @@ pub(crate) fn listed(rows: &[Row], column: &str, count: usize) -> Result<Vec<boo
         }
     }
     Ok(listed)
-}
-
-pub(crate) fn micros(duration: Duration) -> i64 {
-    bigint(round_up(duration, Duration::from_micros(1)))
-}
-
-pub(crate) fn bigint(number: u64) -> i64 {
-    number.min(LONGEST_MICROS).cast_signed()
-}
-
-/// For revisions and ids. Unlike a count, it does not repeat after a delete or a crash.
-pub(crate) fn random_id() -> i64 {
-    (u128::from(OwnerToken::random()) >> 66) as i64
 }

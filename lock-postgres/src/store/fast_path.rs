@@ -6,7 +6,8 @@ use lock_core::backend::Claim;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Error, Row};
 
-use super::batch::{Argument, Batched, column, listed, micros, random_id};
+use super::batch::{Argument, Batched, column, listed};
+use super::numbers::{micros, random_id};
 use super::record::{lone_body, owner_bytes};
 
 /// Takes a key that has no row, and gives the fencing token.

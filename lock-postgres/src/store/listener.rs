@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lock_core::backend::{Handoff, uptime};
-use lock_sql::{USUAL_PATIENCE, post};
+use lock_sql::USUAL_PATIENCE;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::batch::random_id;
+use super::numbers::random_id;
 use crate::server::pool::{Connections, Database, query};
 
 /// How often a listening connection shows that it is not half open.
@@ -81,7 +81,7 @@ impl Line {
             Some((handoff, in_full)) => {
                 let database = &line.database;
                 let trusted = !database.is_replaced_since(opened) && database.trusts_handoffs();
-                post(&database.notices, handoff, in_full, trusted);
+                database.notices.deliver(handoff, in_full, trusted);
             }
             None => _ = line.proven.fetch_or(payload == expected, Ordering::Relaxed),
         };

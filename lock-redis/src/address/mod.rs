@@ -31,7 +31,7 @@ impl RedisTarget {
     fn single(address: ConnectionInfo) -> Self {
         Self(Ok(Target {
             addresses: vec![address],
-            kind: Kind::Single,
+            kind: Kind::Seeds,
             prefix: None,
             safety: Safety::default(),
             tls: TlsOptions::default(),

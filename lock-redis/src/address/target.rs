@@ -20,8 +20,7 @@ pub(crate) struct Target {
 }
 
 pub(super) enum Kind {
-    Single,
-    Cluster,
+    Seeds,
     Sentinel { name: String, username: Option<String>, password: Option<String> },
 }
 

@@ -159,7 +159,7 @@ impl Link {
         let given_up =
             |(_, op): &mut Member<'_>| op.action == Action::Acquire && !op.claim.may_send();
         for (index, _) in pending.extract_if(.., given_up) {
-            outcomes[index] = Err(BackendError::unavailable("its caller has gone").into());
+            outcomes[index] = Err(BackendError::unsent().into());
         }
         let needed_by_all = |evidence: &Evidence<'_>, pending: &[Member<'_>]| {
             let leases = pending.iter().filter(|(_, op)| op.action.needs_replicas());

@@ -95,11 +95,8 @@ async fn listen(shared: Arc<Shared>, endpoint: Endpoint) {
     let receiving = async {
         let notices = &shared.context.notices;
         while let Some(message) = messages.next().await {
-            match parse(message.get_payload_bytes()) {
-                Some((handoff, _)) if !trusts(&handoff) => notices.nudge(handoff.owner),
-                Some((handoff, true)) => notices.hand_off_in_full(handoff),
-                Some((handoff, false)) => notices.hand_off(handoff),
-                None => {}
+            if let Some((handoff, in_full)) = parse(message.get_payload_bytes()) {
+                notices.deliver(handoff, in_full, trusts(&handoff));
             }
         }
     };

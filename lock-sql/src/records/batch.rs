@@ -92,7 +92,7 @@ impl Batch {
                 answers[position] = Some(answer.map_err(BackendError::clone));
             }
         }
-        let unsent = || Err(BackendError::unavailable("its caller has gone"));
+        let unsent = || Err(BackendError::unsent());
         answers.into_iter().map(|answer| answer.unwrap_or_else(unsent)).collect()
     }
 }

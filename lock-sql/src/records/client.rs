@@ -14,7 +14,6 @@ use super::batch::Batch;
 use super::call::{Answer, Call, Verb};
 use super::record::Record;
 use super::store::RecordStore;
-use crate::handoffs::post;
 use crate::limits::{USUAL_PATIENCE, check_key};
 use crate::poller::{Lookout, Poller};
 
@@ -128,7 +127,7 @@ async fn send<S: RecordStore>(
     let outcomes = store.apply(&batch).await;
     let applied = outcomes.iter().flatten().flatten();
     for &(handoff, in_full) in applied.flat_map(|applied| &applied.handoffs) {
-        post(&notices, handoff, in_full, store.trusts_handoffs());
+        notices.deliver(handoff, in_full, store.trusts_handoffs());
     }
     batch.answers(outcomes)
 }

@@ -14,7 +14,7 @@ use super::settings::Settings;
 pub(super) const PROBE_EVERY: Duration = Duration::from_secs(3);
 
 /// The longest that a provisional lease outlasts the last probe.
-pub(super) const PROVISIONAL_LASTS: Duration = PROBE_EVERY.saturating_add(Duration::from_secs(3));
+pub(super) const PROVISIONAL_LASTS: Duration = Backing::lasts(PROBE_EVERY);
 
 /// How long a standby that has gone still counts as one that could be promoted.
 const STANDBY_MEMORY: Duration = Duration::from_secs(600);

@@ -19,7 +19,7 @@ use super::line::{Line, Place};
 use super::overdue;
 use super::pooled::Pooled;
 use super::session::Opener;
-use super::survey::{self, Finding};
+use super::survey;
 
 /// A pool, from which renewals can have a connection whatever else goes on. Clones share it.
 pub struct Connections<D: Driver> {
@@ -123,8 +123,8 @@ impl<D: Driver> Connections<D> {
     ) -> Result<(), BackendError> {
         let survey = survey::survey(&self.database, session.session());
         match self.attempt(session, patience, survey).await? {
-            Finding::Primary => Ok(()),
-            Finding::Replaced | Finding::Changing => {
+            true => Ok(()),
+            false => {
                 let name = self.database.driver.name();
                 Err(BackendError::unavailable(format!("{name} changed during the call")))
             }

@@ -34,7 +34,8 @@ impl Settings {
     pub fn read(mut take: impl FnMut(&str) -> Option<String>) -> Result<Self, String> {
         let mut settings = Self::default();
         if let Some(text) = take("create_table") {
-            settings.create_table = text.parse().or(Err("`create_table` takes true or false"))?;
+            settings.create_table =
+                text.to_ascii_lowercase().parse().or(Err("`create_table` takes true or false"))?;
         }
         if let Some(text) = take("pool_size") {
             settings.pool_size = text.parse().or(Err("`pool_size` takes a whole number"))?;

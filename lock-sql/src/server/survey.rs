@@ -19,16 +19,6 @@ pub(super) const MOST_STEPS: usize = 6;
 /// Enough for a new connection with TLS and a login, at a round trip of 200 ms.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// What a session leads to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Finding {
-    Primary,
-    /// A newer connection has found another server.
-    Replaced,
-    /// Other processes keep changing the marker.
-    Changing,
-}
-
 /// For a statement that was `sent` on a session that was `opened`, and has just been answered.
 fn reading(seen: &Sighting, opened: Duration, sent: Duration) -> Reading<'_> {
     let time = StoreTime { micros: seen.time, sent, received: uptime() };
@@ -46,25 +36,27 @@ pub(super) fn shows_no_news<D: Driver>(
     health.fingerprint == Some(seen.fingerprint) && health.monitor.is_unchanged(&reading)
 }
 
+/// Says whether the session leads to the primary. It does not if a newer connection has found another
+/// server, or if other processes keep changing the marker.
 pub(super) async fn survey<D: Driver>(
     database: &Database<D>,
     session: &Session<D>,
-) -> Result<Finding, Failure> {
+) -> Result<bool, Failure> {
     let (driver, connection) = (&database.driver, &session.connection);
     for _ in 0..MOST_STEPS {
         let sent = uptime();
         let examined = driver.examine(connection).await;
         let (seen, server) = examined.inspect_err(|failure| take_note(database, failure))?;
         match observe(database, &reading(&seen, session.opened, sent), seen.fingerprint, &server) {
-            Step::Done => return Ok(Finding::Primary),
-            Step::Reconnect => return Ok(Finding::Replaced),
+            Step::Done => return Ok(true),
+            Step::Reconnect => return Ok(false),
             Step::ReadAgain => {}
             Step::Write(new) => {
                 driver.replace_marker(connection, seen.marker.as_deref(), &new).await?;
             }
         }
     }
-    Ok(Finding::Changing)
+    Ok(false)
 }
 
 /// Opens a new connection, to see whether the address still leads to the same server. Says whether

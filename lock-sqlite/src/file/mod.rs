@@ -1,4 +1,4 @@
-//! The database file, as the one thread that uses it sees it.
+//! The database file, which one thread uses at a time.
 
 pub(crate) mod database;
 

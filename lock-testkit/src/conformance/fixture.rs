@@ -82,7 +82,7 @@ impl Fixture {
 
     /// Keeps a value, such as a throw-away server, until the case ends.
     pub fn keeping(self, value: impl Any) -> Self {
-        Self { _kept: Some(Box::new(value)), ..self }
+        Self { _kept: Some(Box::new((value, self._kept))), ..self }
     }
 
     pub(super) async fn backend(&self) -> Backend {

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::cleanup::Cleanup;
@@ -57,7 +57,7 @@ impl Process {
     }
 
     fn spawn(&self) -> io::Result<()> {
-        let State { command, run } = &mut *self.state();
+        let State { command, run } = &mut *self.state.lock();
         *run = None;
         let cleanup = Cleanup::arm("kill -s KILL 0", "")?;
         let log = File::create(&self.log)?;
@@ -81,15 +81,15 @@ impl Process {
     }
 
     pub(super) fn pid(&self) -> Option<u32> {
-        self.state().living_child().map(Child::id)
+        self.state.lock().living_child().map(Child::id)
     }
 
     pub(super) fn kill(&self) {
-        self.state().run = None;
+        self.state.lock().run = None;
     }
 
     pub(super) fn freeze(&self) -> io::Result<()> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let pid = state.living_pid()?;
         kill_process(pid, Signal::STOP)?;
         // The signal takes effect a moment later, and the caller counts on no more answers.
@@ -100,11 +100,7 @@ impl Process {
 
     #[cfg(any(feature = "redis-local", feature = "mysql-local", feature = "etcd-local"))]
     pub(super) fn thaw(&self) -> io::Result<()> {
-        Ok(kill_process(self.state().living_pid()?, Signal::CONT)?)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+        Ok(kill_process(self.state.lock().living_pid()?, Signal::CONT)?)
     }
 }
 

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use crate::backend::notices::Doubt;
+use crate::time::rules::PATROL;
 
 /// How long past its period the arbiter's word is good, which allows for one slow answer.
 const WORD_SLACK: Duration = Duration::from_millis(1500);
@@ -25,10 +26,14 @@ pub struct Backing {
 }
 
 impl Backing {
-    /// For an arbiter that is asked once in each `period`. Provisional leases end at most that
-    /// period and 3 s after its last word.
+    /// For an arbiter that is asked once in each `period`.
     pub fn new(period: Duration) -> Self {
         Self { word_lasts: period + WORD_SLACK, vouched_at: None, provisional_at: None }
+    }
+
+    /// The longest that a provisional lease outlasts the last word of such an arbiter.
+    pub const fn lasts(period: Duration) -> Duration {
+        period.saturating_add(WORD_SLACK).saturating_add(PATROL).saturating_add(LAST_CHANCE)
     }
 
     /// The arbiter named this server, in answer to a question from `asked`.

@@ -5,10 +5,10 @@
 //! clock, against the offset that an earlier process left in the store.
 
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::field::field;
-use crate::time::uptime;
+use crate::time::{Clock, uptime};
 
 /// How long a process's own reading is a reference. After that, drift could hide a step.
 const REFERENCE_LASTS: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ pub struct LocalClocks {
 impl LocalClocks {
     /// Reads them.
     pub fn read() -> Self {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let wall = Clock::Real.calendar();
         Self { boot: &BOOT, wall_lead: micros(wall) - micros(uptime()) }
     }
 }

@@ -52,23 +52,22 @@ impl Periods {
     /// Whether these graces keep a second holder out. A failover's must be at least `provisional`,
     /// which is how long a lease that a replica lacks may be believed.
     pub fn findings(&self, provisional: Duration) -> [Finding; 2] {
-        let judge = |guarantee: Guarantee, name, grace: Duration, least| match grace >= least {
-            true => {
-                guarantee.holds(format!("nothing is granted for {grace:?}, while holders stop"))
-            }
-            false => guarantee.fails(format!("{name} is {grace:?}, and holders need {least:?}")),
-        };
-        // A holder hears at its next patrol.
-        let to_stop = PATROL + LEAST_TIME_TO_CONFIRM + TIME_TO_STOP;
-        [
-            judge(Guarantee::ExcludesThroughRestart, "restart_grace", self.restart_grace, to_stop),
-            judge(
-                Guarantee::ExcludesThroughFailover,
-                "failover_grace",
-                self.failover_grace,
-                provisional,
-            ),
-        ]
+        let guarantee = Guarantee::ExcludesThroughFailover;
+        let through_failover = judge(guarantee, "failover_grace", self.failover_grace, provisional);
+        [judge_restart_grace(self.restart_grace), through_failover]
+    }
+}
+
+/// Whether `grace` gives holders the time to hear of a loss at their next patrol, and to stop.
+pub fn judge_restart_grace(grace: Duration) -> Finding {
+    let to_stop = PATROL + LEAST_TIME_TO_CONFIRM + TIME_TO_STOP;
+    judge(Guarantee::ExcludesThroughRestart, "restart_grace", grace, to_stop)
+}
+
+fn judge(guarantee: Guarantee, name: &str, grace: Duration, least: Duration) -> Finding {
+    match grace >= least {
+        true => guarantee.holds(format!("nothing is granted for {grace:?}, while holders stop")),
+        false => guarantee.fails(format!("{name} is {grace:?}, and holders need {least:?}")),
     }
 }
 

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use lock_core::BackendError;
-use lock_url::split_login;
+use lock_url::{split_login, split_port};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub(super) const EXPECTED: &str = "expected postgres://user:password@host:port/database";
@@ -118,8 +118,7 @@ fn url(text: &str) -> Result<Parts, &'static str> {
 fn server_options(servers: &str) -> Result<Vec<(String, String)>, &'static str> {
     let (mut hosts, mut ports) = (Vec::new(), Vec::new());
     for server in servers.split(',') {
-        let has_port = |(_, port): &(&str, &str)| !port.contains(']');
-        let (host, port) = server.rsplit_once(':').filter(has_port).unwrap_or((server, ""));
+        let (host, port) = split_port(server).unwrap_or((server, ""));
         let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         if !port.bytes().all(|it| it.is_ascii_digit()) || (address.is_none() && host.contains(':'))
         {

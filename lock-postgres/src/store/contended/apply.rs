@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lock_core::BackendError;
 use lock_core::backend::Revocation;
-use lock_sql::{USUAL_PATIENCE, post};
+use lock_sql::USUAL_PATIENCE;
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
@@ -14,8 +14,8 @@ use super::call::{Answer, Argument, Call, Route, Verb};
 use super::hints::Hints;
 use crate::error::{self, malformed};
 use crate::server::pool::{Connections, Pooled, query_on};
-use crate::store::batch::{bigint, random_id};
 use crate::store::listener::parse_notice;
+use crate::store::numbers::{bigint, random_id};
 use crate::store::record::json;
 
 /// How long to wait for a row. Lock calls keep one for milliseconds, or for a slow flush.
@@ -182,7 +182,7 @@ impl Applier {
             && let Some((handoff, in_full)) = parse_notice(notice)
         {
             let database = &self.connections.database;
-            post(&database.notices, handoff, in_full, database.trusts_handoffs());
+            database.notices.deliver(handoff, in_full, database.trusts_handoffs());
         }
     }
 }

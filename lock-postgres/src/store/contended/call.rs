@@ -6,7 +6,7 @@ use std::time::Duration;
 use lock_core::backend::{Acquisition, Claim, Release, Renewal, Revocation};
 use serde::{Deserialize, Serialize};
 
-use crate::store::batch::{bigint, micros};
+use crate::store::numbers::{bigint, micros};
 use crate::store::record::Who;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

@@ -12,6 +12,7 @@ use lock_core::backend::{
     Acquisition, BatchLimits, Batcher, Claim, Priority, Release, Renewal, Revocation,
 };
 use lock_core::{BackendError, LockInfo, Mode};
+use lock_sql::BUSY_ROW;
 use lock_sql::{Lookout, Poller, USUAL_PATIENCE};
 
 use self::apply::Applier;
@@ -30,8 +31,6 @@ const RENEWAL_LIMITS: BatchLimits = BatchLimits { in_flight: 8, ..LIMITS };
 /// Between tries at a row that is pinned or reserved.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-
-const BUSY_ROW: &str = "another transaction keeps this key's row in the lease table busy";
 
 type Lane = Batcher<Call, Result<Answer, BackendError>>;
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use lock_core::BackendError;
+use percent_encoding::percent_decode_str;
 use redis::IntoConnectionInfo;
 
 use super::target::{Kind, Target};
@@ -16,8 +17,7 @@ const SCHEMES: &str =
 const OPTIONS: &str = "prefix, restart_grace, failover_grace, min_replicas, allow_eviction, tls_ca, tls_cert, \
                        tls_key, sentinel_username, sentinel_password and protocol, and a final #insecure";
 
-const CURE: &str =
-    "in a password, a name or an option's value, percent-encode any of `@ / ? # & =` (`@` is %40)";
+const CURE: &str = "in a password, a name or an option's value, percent-encode any of `@ / ? # & = +` (`@` is %40)";
 
 const PASSWORD_OPTIONS: [&str; 2] = ["pass", "sentinel_password"];
 
@@ -85,8 +85,7 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
         "" | "unix" if hosts.contains(',') => {
             return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://"));
         }
-        "" | "unix" => (Kind::Single, path, ""),
-        "cluster" => (Kind::Cluster, path, ""),
+        "" | "unix" | "cluster" => (Kind::Seeds, path, ""),
         "sentinel" => {
             let named = path.trim_start_matches('/');
             let (name, database) = named.split_at(named.find('/').unwrap_or(named.len()));
@@ -96,7 +95,11 @@ pub(super) fn parse(url: &str) -> Result<Target, BackendError> {
                 ));
             }
             (
-                Kind::Sentinel { name: name.to_owned(), username: None, password: None },
+                Kind::Sentinel {
+                    name: percent_decode_str(name).decode_utf8_lossy().into(),
+                    username: None,
+                    password: None,
+                },
                 database,
                 ":26379",
             )

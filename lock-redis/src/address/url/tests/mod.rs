@@ -20,7 +20,7 @@ fn urls_work_as_people_type_them() {
     assert_eq!(hosts("redis+unix:///run/redis.sock?db=2"), ["/run/redis.sock"]);
 
     let target = parse(
-        "redis+sentinel://u:p@ss@[::1]/main/3?restart_grace=500ms&min_replicas=2&failover_grace=1m",
+        "redis+sentinel://u:p@ss@[::1]/m%61in/3?restart_grace=500ms&min_replicas=2&failover_grace=1m",
     )
     .unwrap();
     let login = target.addresses[0].redis_settings();
