@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs every test, after installing the servers that are missing. Arguments go to `cargo test`.
+# Runs the tests, after installing the servers that are missing. Arguments go to `cargo test`.
 set -eu
 cd "$(dirname "$0")/.."
 

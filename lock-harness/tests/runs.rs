@@ -107,6 +107,7 @@ fn each_store_keeps_its_promises_at_a_distance() {
 }
 
 #[test]
+#[ignore = "too long for the test script; .ci/run runs it"]
 fn lost_data_and_missing_servers_break_no_rule() {
     side_by_side!(
         a_store_that_loses_data_admits_no_second_holder_even_twice_at_once,
@@ -160,6 +161,7 @@ fn a_store_that_loses_data_admits_no_second_holder_even_twice_at_once() {
 
 /// In one run, since most of its time is spent waiting out a new primary's grace.
 #[test]
+#[ignore = "too long for the test script; .ci/run runs it"]
 fn a_promotion_admits_no_second_holder() {
     let only = "crash-and-promote,split-and-promote,split-group";
     let deployments = "pair postgres-pair sentinel large-cluster";

@@ -5,8 +5,8 @@
 
 use std::backtrace::Backtrace;
 
-const BODY: &str = "stealing::run_marked";
-const JOB: &str = "rayon_core::job::";
+/// With some kinds of debug information, frames have names without their modules.
+const BODY: &str = "run_locked_body";
 
 /// How a call came to run while an enclosing body is on its thread's stack.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,12 +21,12 @@ pub(super) enum Descent {
 /// Leaves a mark on the stack while `body` runs.
 pub(super) fn marked<T>(body: impl FnOnce() -> T) -> T {
     let (mut body, mut value) = (Some(body), None);
-    run_marked(&mut || value = body.take().map(|body| body()));
+    run_locked_body(&mut || value = body.take().map(|body| body()));
     value.expect("it has been called")
 }
 
 #[inline(never)]
-fn run_marked(body: &mut dyn FnMut()) {
+fn run_locked_body(body: &mut dyn FnMut()) {
     body();
     // Keeps that from being a tail call.
     std::hint::black_box(());
@@ -41,11 +41,13 @@ pub(super) fn descent(depth: usize) -> Descent {
 }
 
 fn descent_on_worker(stack: &str, depth: usize) -> Descent {
-    match stack.split_once(JOB) {
-        Some((in_job, _)) if in_job.matches(BODY).count() >= depth => Descent::Nested,
-        Some(_) => Descent::Stolen,
-        None => Descent::Unknown,
-    }
+    let is_job = |line: &str| {
+        line.contains("rayon_core::job::")
+            || (line.contains("rayon-core") && line.contains("job.rs"))
+    };
+    let Some(job) = stack.lines().position(is_job) else { return Descent::Unknown };
+    let bodies = stack.lines().take(job).filter(|line| line.contains(BODY)).count();
+    if bodies >= depth { Descent::Nested } else { Descent::Stolen }
 }
 
 #[cfg(test)]
@@ -54,8 +56,11 @@ mod tests {
 
     #[test]
     fn a_worker_reenters_only_on_proof() {
+        const JOB: &str = "3: <rayon_core::job::HeapJob<BODY> as rayon_core::job::Job>::execute";
+        const BARE_JOB: &str = "3: execute<..>\n at rayon-core-1.13.0/src/job.rs:169:9";
         for (stack, depth, expected) in [
-            (&[BODY, JOB][..], 1, Descent::Nested),
+            (&[BARE_JOB, BODY, JOB][..], 1, Descent::Stolen),
+            (&[BODY, JOB], 1, Descent::Nested),
             (&[BODY, JOB, BODY, JOB], 1, Descent::Nested),
             (&[BODY, JOB, BODY, JOB], 2, Descent::Stolen),
             (&[JOB, BODY, JOB], 1, Descent::Stolen),

@@ -246,8 +246,11 @@ impl Attempt<'_> {
     async fn place_and_offer(&self) -> Result<(i64, Option<Offer>), BackendError> {
         let (claim, good_for) = (self.claim, self.claim.alive_for());
         let offers = !good_for.is_zero() && claim.mode() != Mode::Observer;
-        let offer =
-            offers.then(async || Ok(Offer { lease: self.lease(claim.lease()).await?, good_for }));
+        let offer = offers.then(async || {
+            let lease =
+                self.client.leases.get_in_case(Term::at_least(claim.lease()), claim.patience());
+            Ok(Offer { lease: lease.await?, good_for })
+        });
         try_join(self.lease(claim.place().unwrap_or(claim.ttl())), maybe(offer)).await
     }
 

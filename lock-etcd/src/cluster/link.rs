@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use lock_core::BackendError;
 use lock_core::backend::{LEAST_PATIENCE, needing_io};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::failure::{self, Disconnected, Failure};
@@ -19,6 +19,9 @@ use crate::rpc::{Connection, Member, Token, Unary};
 /// While no member answers, each is dialled again this often. A connection that was opened during
 /// a fault may stay silent after it.
 const REDIAL: Duration = Duration::from_millis(300);
+
+/// A race that fails takes this long, so that many callers do not dial without a pause.
+const LEAST_FAILURE: Duration = Duration::from_millis(100);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -36,6 +39,8 @@ pub(crate) struct Link {
     /// Ends everything that is under way on it.
     pub(crate) retired: CancellationToken,
     answers: AtomicU64,
+    /// How long the last answer took, in microseconds.
+    pace: AtomicU64,
 }
 
 impl Link {
@@ -66,7 +71,11 @@ impl Link {
                 }
             }
         };
+        let began = Instant::now();
         let winner = timeout(CONNECT_TIMEOUT, race).await.ok().flatten();
+        if winner.is_none() {
+            sleep_until(began + LEAST_FAILURE).await;
+        }
         let silence = || BackendError::unavailable("no member of etcd answered with a majority");
         winner.map(Arc::new).ok_or_else(|| error.map_or_else(silence, BackendError::without_effect))
     }
@@ -74,8 +83,8 @@ impl Link {
     pub(super) async fn open(settings: &Settings, member: &Member) -> Result<Self, BackendError> {
         let opened = needing_io(Connection::open(member, settings.tls.as_ref())).await?;
         let connection = opened.map_err(|error| failure::of_transport(member, &*error))?;
-        let (retired, answers) = Default::default();
-        Ok(Self { member: member.clone(), connection, retired, answers })
+        let (retired, answers, pace) = Default::default();
+        Ok(Self { member: member.clone(), connection, retired, answers, pace })
     }
 
     /// etcd asks a majority before it looks at the login, so a refusal of that shows as much.
@@ -100,7 +109,10 @@ impl Link {
         token: Option<Token>,
         patience: Patience,
     ) -> Result<R::Response, Failure> {
-        let answers = self.answers.load(Relaxed);
+        let (answers, sent) = (self.answers.load(Relaxed), Instant::now());
+        // A store that is slow for every request is not silent.
+        let slow = Duration::from_micros(self.pace.load(Relaxed)) * 2;
+        let patience = Patience { for_link: patience.for_link.max(slow), ..patience };
         let unanswered = |how: String| BackendError::new(format!("etcd at {} {how}", self.member));
         let overdue = async {
             sleep(patience.for_link).await;
@@ -115,6 +127,7 @@ impl Link {
             biased;
             answer = self.connection.call(request, token) => {
                 self.answers.fetch_add(1, Relaxed);
+                self.pace.store(sent.elapsed().as_micros() as u64, Relaxed);
                 answer.map_err(|status| Failure::of(&self.member, &status))
             }
             () = self.retired.cancelled() => Err(Failure::OfCall(unanswered("stopped answering".into()))),

@@ -10,6 +10,7 @@ use lock_core::backend::{BatchLimits, Batcher, Claim, Priority};
 use super::leases::Leases;
 use super::marker::{Incarnation, Marker};
 use super::request::{Action, Answer, Request};
+use super::terms::Lives;
 use super::transaction::{MOST_OPS, Transaction, pack};
 use crate::cluster::failure::{LeaseGone, malformed};
 use crate::cluster::flight::{Flight, Latest};
@@ -108,7 +109,7 @@ impl Sender {
         };
         let (mut replies, mut sent) = (Vec::new(), Vec::with_capacity(batch.len()));
         for (index, mut request) in batch.into_iter().enumerate() {
-            match screen(&mut request, incarnation.grants()) {
+            match screen(&mut request, incarnation.grants(), &self.leases.lives) {
                 Ok(()) => sent.push((index, request)),
                 Err(error) => replies.push((index, Err(error))),
             }
@@ -154,8 +155,9 @@ impl Sender {
     }
 }
 
-/// Stops what must not be sent: a grant during a grace, and an acquire that nobody waits for.
-fn screen(request: &mut Request, grants: bool) -> Result<(), BackendError> {
+/// Stops what must not be sent: a grant during a grace, an acquire that nobody waits for, and one
+/// whose lease has ended in the queue, which would fail its whole transaction.
+fn screen(request: &mut Request, grants: bool, lives: &Lives) -> Result<(), BackendError> {
     if !grants {
         request.action.hand_off = None;
         let holds = request.action.puts().any(|entry| entry.stage() == Some(Stage::Active));
@@ -163,6 +165,9 @@ fn screen(request: &mut Request, grants: bool) -> Result<(), BackendError> {
             let why = "etcd grants nothing for a moment after its first use or a loss of data";
             return Err(BackendError::unavailable(why).with_retry_after(GRACE_POLL));
         }
+    }
+    if request.acquirer.is_some() && request.action.puts().any(|it| lives.has_ended(it.lease)) {
+        return Err(BackendError::unavailable("the store is too slow for this ttl"));
     }
     match request.acquirer.as_ref().is_none_or(Claim::may_send) {
         true => Ok(()),

@@ -30,7 +30,7 @@ const USEFUL_SHARE: u32 = 64;
 
 /// The leases that one runtime is using or opening, oldest first.
 pub(crate) struct Leases {
-    lives: Arc<Lives>,
+    pub(super) lives: Arc<Lives>,
     session: Arc<Session>,
     in_use: Mutex<Vec<Lease>>,
 }
@@ -63,15 +63,24 @@ impl Leases {
     }
 
     pub(crate) fn get(&self, term: Term, patience: Duration) -> Flight<i64> {
+        self.get_for(1, term, patience)
+    }
+
+    /// For an offer, which is seldom taken up.
+    pub(crate) fn get_in_case(&self, term: Term, patience: Duration) -> Flight<i64> {
+        self.get_for(0, term, patience)
+    }
+
+    fn get_for(&self, uses: u32, term: Term, patience: Duration) -> Flight<i64> {
         let mut in_use = self.in_use.lock();
         let serving =
             |in_use: &[Lease]| in_use.iter().position(|it| it.serves(term, Duration::ZERO));
         let Some(at) = serving(&in_use) else {
             let lease = self.open(&mut in_use, term, patience);
-            lease.uses += 1;
+            lease.uses += uses;
             return lease.id.clone();
         };
-        in_use[at].uses += 1;
+        in_use[at].uses += uses;
         let id = in_use[at].id.clone();
         if !in_use[at..].iter().any(|it| it.uses <= MOST_USES / 2 && it.serves(term, LEAD)) {
             self.open(&mut in_use, term, patience);

@@ -10,8 +10,7 @@ use rustc_hash::FxHashMap;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A lease must outlast a request's time in the queue, or it fails the request's whole transaction.
-/// etcd's shortest lease is longer anyway.
+/// A lease should outlast a request's time in the queue. etcd's shortest is longer anyway.
 const SHORTEST: Duration = Duration::from_millis(900);
 
 const SWEEP_FROM: usize = 256;
@@ -33,9 +32,10 @@ pub(super) struct Life {
 
 impl Term {
     /// For an entry that is usually released first. Its lease stays in etcd to the end, so a long
-    /// one serves for longer, which keeps their number down.
+    /// one serves for longer, which keeps their number down. Close lengths also share one.
     pub(crate) fn at_least(length: Duration) -> Self {
-        Self { slack: SECOND.max(length / 64), ..Self::about(length) }
+        let slack = SECOND * (1 << (length.as_secs() / 128).max(1).ilog2());
+        Self { slack, ..Self::about(length) }
     }
 
     /// For an entry that is left to run out.
@@ -44,7 +44,7 @@ impl Term {
     }
 
     pub(super) fn seconds(self) -> u64 {
-        round_up(self.length + self.slack, SECOND)
+        round_up(self.length + self.slack, self.slack) * self.slack.as_secs()
     }
 
     /// Whether a lease would still serve such a term `later`.
@@ -53,7 +53,7 @@ impl Term {
     /// leader gives it all of that again.
     pub(super) fn is_served_by(self, life: Life, later: Duration) -> bool {
         // The manager allows for drift over the length, but not over the rest.
-        let drift = (self.slack + SECOND) / 100;
+        let drift = self.slack * 2 / 100;
         life.seconds == self.seconds() && life.end() >= self.from + later + self.length + drift
     }
 }
@@ -82,6 +82,10 @@ impl Lives {
             *sweep_at = (lives.len() * 2).max(SWEEP_FROM);
         }
         lives.insert(id, life);
+    }
+
+    pub(super) fn has_ended(&self, id: i64) -> bool {
+        self.0.lock().0.get(&id).is_some_and(|life| life.end() <= uptime())
     }
 
     /// The lease for a renewal, which must not shorten the `present` one.

@@ -13,7 +13,7 @@ use crate::format::queue::Queue;
 use crate::format::record::Stage;
 use crate::rpc::Event;
 
-/// A queue that nobody has left for this long is read again. Some versions of etcd can drop a
+/// A queue whose first entry has stayed for this long is read again. Some versions of etcd can drop a
 /// deletion from a watch when they compact.
 const STILL: Duration = Duration::from_secs(5);
 
@@ -60,9 +60,11 @@ impl View {
             queue.revision = kv.mod_revision;
             self.reordered |= is_delete || kv.create_revision == kv.mod_revision;
             if is_delete {
+                if queue.entries().next().is_some_and(|first| first.name == kv.key) {
+                    self.last_moved = now;
+                }
                 queue.remove(&kv.key);
                 self.written.remove(&kv.key);
-                self.last_moved = now;
             } else if lock.owns(&kv.key) {
                 let entry = Entry::from(kv);
                 self.written.insert(entry.name.clone(), now);
@@ -92,5 +94,34 @@ impl View {
         let good_until = *self.written.get(&next.name)? + next.record.as_ref()?.offer?.good_for;
         let new = next.handed_over().filter(|_| now < good_until && next.name != leaver.name)?;
         Some(Change { old: Some(next.clone().into()), new: Some(new) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::layout::Layout;
+    use crate::rpc::KeyValue;
+
+    #[test]
+    fn a_queue_is_read_again_when_its_front_stands_still_though_others_come_and_go() {
+        let (lock, mut view) = (Layout::new("p".into()).lock("k"), View::default());
+        let mut revisions = 1..;
+        let mut event = |slot: u64, is_delete| {
+            let (key, mod_revision) = (lock.slot(slot), revisions.next().unwrap());
+            let kv = KeyValue {
+                key,
+                mod_revision,
+                create_revision: mod_revision,
+                ..KeyValue::default()
+            };
+            Event { is_delete, kv }
+        };
+        view.end_read(&lock, Queue::default(), Duration::ZERO);
+        let later = STILL * 2;
+        view.apply(&lock, vec![event(0, false), event(1, false), event(1, true)], later);
+        assert!(view.needs_reading(later));
+        view.apply(&lock, vec![event(0, true)], later);
+        assert!(!view.needs_reading(later));
     }
 }

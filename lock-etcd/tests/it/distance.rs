@@ -19,6 +19,9 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    /// HTTP/2 writes the headers and the body apart, and answers the server's ping.
+    pub(crate) const WRITES_PER_REQUEST: u64 = 3;
+
     pub(crate) async fn start() -> Self {
         let cluster = EtcdCluster::start().await.unwrap();
         let proxy = Proxy::start(cluster.members()[0].address()).unwrap();

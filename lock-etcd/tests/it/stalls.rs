@@ -75,3 +75,12 @@ async fn a_release_finds_the_entry_of_an_acquire_that_arrived_late() {
     let next = backend.acquire(&Claim::new(claim.key(), Mode::Exclusive, LONG)).await;
     assert!(matches!(next, Ok(Acquisition::Granted { .. })));
 }
+
+#[tokio::test]
+async fn a_store_that_is_slow_for_every_request_costs_no_lock() {
+    let site = Site::start().await;
+    let ttl = Duration::from_secs(12);
+    let holder = [site.distant().await.lock("k").ttl(ttl).acquire().await.unwrap()];
+    crate::scenarios::steps::set_round_trip(&site.proxy, 1100);
+    crate::scenarios::steps::keep(&holder, ttl).await;
+}

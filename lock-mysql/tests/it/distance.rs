@@ -24,6 +24,8 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    pub(crate) const WRITES_PER_REQUEST: u64 = 1;
+
     pub(crate) async fn start() -> Self {
         let database = database().await;
         let near = LockManager::new(backend(database.url()).await);

@@ -25,6 +25,8 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    pub(crate) const WRITES_PER_REQUEST: u64 = 1;
+
     pub(crate) async fn start() -> Self {
         Self::on(server().await).await
     }

@@ -20,6 +20,8 @@ pub(crate) struct Site {
 }
 
 impl Site {
+    pub(crate) const WRITES_PER_REQUEST: u64 = 1;
+
     pub(crate) async fn start() -> Self {
         let server = RedisServer::builder().local().start().await.unwrap();
         let proxy = Proxy::start(server.address()).unwrap();

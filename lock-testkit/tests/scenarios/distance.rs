@@ -30,7 +30,7 @@ async fn one_attempt_at_many_free_keys_takes_a_handful_of_requests() {
 
     let before = site.proxy.stats().requests_received;
     let guard = locks.lock_all(keys()).try_acquire().await.unwrap();
-    let requests = site.proxy.stats().requests_received - before;
+    let requests = (site.proxy.stats().requests_received - before) / Site::WRITES_PER_REQUEST;
     assert!(guard.is_some());
     assert!(requests <= 20, "{requests} requests");
 }
