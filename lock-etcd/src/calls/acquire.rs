@@ -159,9 +159,8 @@ impl Attempt<'_> {
 
     async fn wait(&mut self, own: &Arc<Entry>) -> Step {
         let watches = &self.client.watches;
-        let judge = |queue: &Queue| (queue.revision >= own.modified).then(|| queue.admits(own));
-        let (read, watched) =
-            (self.queue.as_deref().and_then(judge), watches.look(&self.lock, judge).flatten());
+        let read = self.queue.as_ref().map(|queue| queue.admits(own));
+        let watched = watches.admits(&self.lock, own);
         let admitted = read == Some(true) || watched == Some(true);
         let observes = self.claim.mode() == Mode::Observer;
         if self.queue.as_ref().is_some_and(|queue| queue.len() >= CROWD) {

@@ -168,8 +168,9 @@ pub struct WatchCreate {
     pub key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
     pub range_end: Bytes,
-    #[prost(int64, tag = "3")]
-    pub start_revision: i64,
+    /// Kinds of event to leave out. 0 is a put.
+    #[prost(int32, repeated, tag = "5")]
+    pub filters: Vec<i32>,
     #[prost(int64, tag = "7")]
     pub watch_id: i64,
 }

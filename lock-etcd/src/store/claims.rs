@@ -68,6 +68,10 @@ impl Claims {
         true
     }
 
+    pub(crate) fn knows(&self, entry: &Entry) -> bool {
+        entry.owner().is_some_and(|owner| self.0.lock().by_owner.contains_key(&owner))
+    }
+
     /// Makes a claim `Unsure` again.
     pub(crate) fn doubt(&self, owner: OwnerToken) {
         self.0.lock().by_owner.entry(owner).and_modify(|known| known.entry = None);

@@ -17,9 +17,15 @@ use crate::rpc::Event;
 /// deletion from a watch when they compact.
 const STILL: Duration = Duration::from_secs(5);
 
+/// A process needs to see writes only while one of its waiters is among this many who are next.
+const NEAR: usize = 16;
+
 /// Times are [`uptime`](lock_core::backend::uptime)s.
 #[derive(Default)]
 pub(super) struct View {
+    /// Its watch shows only deletions, so it lacks the entries that came after its last read. Every
+    /// waiter writes once a second, which is too much to send to each of many processes.
+    pub(super) is_distant: bool,
     /// `None` until the first read.
     pub(super) queue: Option<Queue>,
     /// While a read is under way, the events that it may lack.
@@ -34,6 +40,25 @@ pub(super) struct View {
 }
 
 impl View {
+    pub(super) fn new(is_distant: bool) -> Self {
+        Self { is_distant, ..Self::default() }
+    }
+
+    /// Whether it should start afresh with the other kind of watch.
+    pub(super) fn has_wrong_watch(&self, is_ours: impl Fn(&Entry) -> bool) -> bool {
+        let Some(queue) = &self.queue else { return false };
+        // The margin keeps it from going back and forth.
+        let front = queue.admitted().count() + if self.is_distant { NEAR } else { NEAR * 2 };
+        self.is_distant != (queue.len() > front && !queue.entries().take(front).any(is_ours))
+    }
+
+    /// Whether `own` is admitted. `None` if the watch should have shown its last write, and has not.
+    pub(super) fn admits(&self, own: &Entry) -> Option<bool> {
+        let queue = self.queue.as_ref()?;
+        let admitted = queue.admits(own);
+        (admitted || self.is_distant || queue.revision >= own.modified).then_some(admitted)
+    }
+
     pub(super) fn begin_read(&mut self) {
         self.backlog = Some(Vec::new());
     }

@@ -91,6 +91,10 @@ impl Watches {
         self.locks.lock().get(lock)?.view.queue.as_ref().map(look)
     }
 
+    pub(crate) fn admits(&self, lock: &Lock, own: &Entry) -> Option<bool> {
+        self.locks.lock().get(lock)?.view.admits(own)
+    }
+
     pub(crate) fn hand_off(&self, lock: &Lock, leaver: &Entry) -> Option<Change> {
         self.locks.lock().get(lock)?.view.hand_off(leaver, uptime())
     }
@@ -131,9 +135,13 @@ impl Watcher {
                 tokio::select! {
                     response = responses.message() => {
                         let response = response.map_err(ended)?.ok_or_else(|| BackendError::new("closed"))?;
+                        let (id, has_deletions) = (response.watch_id, response.events.iter().any(|it| it.is_delete));
                         reads.extend(self.receive(response, &subscriptions)?.map(|it| self.read(it)));
+                        if has_deletions {
+                            self.refocus(id, &mut subscriptions);
+                        }
                     }
-                    Some(read) = reads.next() => read?,
+                    Some(read) = reads.next() => self.refocus(read?, &mut subscriptions),
                     wish = wishes.recv() => match wish {
                         Some(lock) => drop(subscriptions.add(lock, &self.locks)),
                         None => break,
@@ -168,10 +176,25 @@ impl Watcher {
         Ok(created.then(|| (lock.clone(), watch_id)))
     }
 
-    async fn read(&self, (lock, id): (Lock, i64)) -> Result<(), BackendError> {
+    /// Replaces a watch if its lock needs the other kind.
+    fn refocus(&self, id: i64, subscriptions: &mut Subscriptions) {
+        let Some(lock) = subscriptions.by_id.get(&id).cloned() else { return };
+        let mut locks = self.locks.lock();
+        let is_wrong =
+            |it: &&mut Watched| it.view.has_wrong_watch(|entry| self.claims.knows(entry));
+        let Some(watched) = locks.get_mut(&lock).filter(is_wrong) else { return };
+        (watched.view, watched.id) = (View::new(!watched.view.is_distant), None);
+        drop(locks);
+        subscriptions.by_id.remove(&id);
+        cancel(&subscriptions.requests, id);
+        subscriptions.add(lock, &self.locks);
+    }
+
+    /// Gives the id back.
+    async fn read(&self, (lock, id): (Lock, i64)) -> Result<i64, BackendError> {
         let queue = self.exchange.list(Priority::Waiter, &lock, USUAL_PATIENCE).await?;
         self.update(&lock, id, |view| view.end_read(&lock, Arc::unwrap_or_clone(queue), uptime()));
-        Ok(())
+        Ok(id)
     }
 
     fn update(&self, lock: &Lock, id: i64, change: impl FnOnce(&mut View)) {
@@ -207,7 +230,8 @@ impl Subscriptions {
         self.last_id += 1;
         watched.id = Some(self.last_id);
         let Range { key, range_end, .. } = lock.range();
-        let create = WatchCreate { key, range_end, start_revision: 0, watch_id: self.last_id };
+        let filters = if watched.view.is_distant { vec![0] } else { Vec::new() };
+        let create = WatchCreate { key, range_end, filters, watch_id: self.last_id };
         let _ = self.requests.send(WatchRequest { create: Some(create), cancel: None });
         self.by_id.insert(self.last_id, lock);
         true
@@ -220,8 +244,7 @@ impl Subscriptions {
         self.by_id.retain(|&watch_id, lock| {
             let Some(watched) = locks.get_mut(lock).filter(|it| now - it.last_wanted < IDLE) else {
                 locks.remove(lock);
-                let cancel = Some(WatchCancel { watch_id });
-                let _ = self.requests.send(WatchRequest { create: None, cancel });
+                cancel(&self.requests, watch_id);
                 return false;
             };
             if watched.view.needs_reading(now) {
@@ -232,4 +255,8 @@ impl Subscriptions {
         });
         still
     }
+}
+
+fn cancel(requests: &UnboundedSender<WatchRequest>, watch_id: i64) {
+    let _ = requests.send(WatchRequest { create: None, cancel: Some(WatchCancel { watch_id }) });
 }

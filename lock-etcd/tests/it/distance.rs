@@ -64,6 +64,27 @@ async fn a_burst_of_waiters_on_one_key_is_served_in_order() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_waiter_far_back_is_spared_the_writes_of_the_others_and_is_still_served() {
+    let site = Site::start().await;
+    let (holder, mut queue) = (site.near.lock("k").acquire().await.unwrap(), Queue::default());
+    for _ in 0..60 {
+        queue.add(&site.near);
+        tokio::time::sleep(Duration::from_millis(15)).await;
+    }
+    queue.order(&site.near).await;
+    queue.add(&site.distant().await);
+    let order = queue.order(&site.near).await;
+    eventually("it hears less than once for each waiter and second", async || {
+        let before = site.proxy.stats().replies_received;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        site.proxy.stats().replies_received - before < 20
+    })
+    .await;
+    holder.release().await.unwrap();
+    queue.drains_in(&order).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn on_a_busy_key_a_body_starts_on_its_whole_lease_with_no_further_request() {
     const HELD_BACK: Duration = Duration::from_secs(1);
     let site = Site::start().await;
