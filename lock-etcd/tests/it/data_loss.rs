@@ -51,6 +51,8 @@ async fn an_old_copy_of_the_data_stops_only_the_holders_that_it_lacks() {
     assert!(Command::new("cp").arg("-a").arg(&data).arg(&copy).status().unwrap().success());
     member.thaw().unwrap();
     let late = hold(&locks, "late").await;
+    let marker = async || cluster.run(&["get", "lock:%store.marker"]).await.unwrap();
+    let old_marker = marker().await;
 
     member.kill();
     std::fs::remove_dir_all(&data).unwrap();
@@ -59,6 +61,7 @@ async fn an_old_copy_of_the_data_stops_only_the_holders_that_it_lacks() {
     assert_eq!(tokio::time::timeout(LONG, late.lost()).await.unwrap(), LossReason::Gone);
     locks.lock("late").wait(LONG).run(|_| async {}).await.unwrap();
     assert!(early.is_held());
+    assert_ne!(marker().await, old_marker, "other processes were not told");
 }
 
 #[tokio::test]

@@ -53,6 +53,8 @@ async fn a_renewal_that_arrives_late_does_not_shorten_the_lease() {
     let claim = Claim::new("late renewal", Mode::Exclusive, Duration::from_secs(10));
     let (backend, hasty) = (&detour.backend, claim.with_patience(Duration::ZERO));
     backend.acquire(&claim).await.unwrap();
+    // The first renewal also stores the token, which changes the value by itself.
+    backend.renew(&claim).await.unwrap();
     detour.hold_back(backend.renew(&hasty)).await.unwrap_err();
     assert_eq!(backend.renew(&claim.with_ttl(LONG)).await.unwrap(), Renewal::Renewed);
     sleep(Detour::DELAY).await;
