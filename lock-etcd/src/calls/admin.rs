@@ -142,8 +142,7 @@ impl Client {
             Err(error) => return Err(error),
         };
         let by_majority = "a majority of the members has each write on disk";
-        let mut through_restart = judge_restart_grace(self.common.marker.grace());
-        through_restart.reason += "; a restore needs a new cluster token";
+        let through_restart = judge_restart_grace(self.common.marker.grace());
         let findings = [
             Guarantee::ExcludesOtherProcesses.holds("they share the cluster"),
             through_restart,

@@ -1,8 +1,8 @@
 //! The connection in use: how it is chosen, and when it is given up.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -38,6 +38,8 @@ pub(crate) struct Link {
     pub(crate) connection: Connection,
     /// Ends everything that is under way on it.
     pub(crate) retired: CancellationToken,
+    /// A survey over it has found that the cluster was not restored while there was no link.
+    pub(crate) is_vetted: AtomicBool,
     answers: AtomicU64,
     /// How long the last answer took, in microseconds.
     pace: AtomicU64,
@@ -83,8 +85,8 @@ impl Link {
     pub(super) async fn open(settings: &Settings, member: &Member) -> Result<Self, BackendError> {
         let opened = needing_io(Connection::open(member, settings.tls.as_ref())).await?;
         let connection = opened.map_err(|error| failure::of_transport(member, &*error))?;
-        let (retired, answers, pace) = Default::default();
-        Ok(Self { member: member.clone(), connection, retired, answers, pace })
+        let (retired, is_vetted, answers, pace) = Default::default();
+        Ok(Self { member: member.clone(), connection, retired, is_vetted, answers, pace })
     }
 
     /// etcd asks a majority before it looks at the login, so a refusal of that shows as much.

@@ -249,10 +249,14 @@ pub struct Status {}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct StatusResponse {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
     #[prost(string, tag = "2")]
     pub version: String,
     #[prost(int64, tag = "3")]
     pub db_size: i64,
+    #[prost(uint64, tag = "7")]
+    pub applied_index: u64,
     #[prost(string, repeated, tag = "8")]
     pub errors: Vec<String>,
 }

@@ -1,6 +1,7 @@
 //! Sends one runtime's requests in batches, under the store's present marker.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -94,19 +95,26 @@ impl Sender {
         self.survey.get(|_| false, survey)
     }
 
-    async fn get_ready(&self) -> Result<(Arc<Incarnation>, Arc<Link>), BackendError> {
-        let incarnation = match self.marker.known().filter(|known| known.grants()) {
+    /// Renewals and releases do not wait for a new link to be vetted, since they let nobody in.
+    async fn get_ready(
+        &self,
+        acquires: bool,
+    ) -> Result<(Arc<Incarnation>, Arc<Link>), BackendError> {
+        let link = self.session.link().await?;
+        let is_ready = !acquires || link.is_vetted.load(Relaxed);
+        let incarnation = match self.marker.known().filter(|known| is_ready && known.grants()) {
             Some(known) => known,
             None => self.survey().await?,
         };
-        Ok((incarnation, self.session.link().await?))
+        Ok((incarnation, link))
     }
 
     async fn send(self: Arc<Self>, batch: Vec<Request>) -> Vec<Reply> {
-        let (incarnation, link) = match self.get_ready().await {
-            Ok(ready) => ready,
-            Err(error) => return batch.iter().map(|_| Err(error.clone())).collect(),
-        };
+        let (incarnation, link) =
+            match self.get_ready(batch.iter().any(|it| it.acquirer.is_some())).await {
+                Ok(ready) => ready,
+                Err(error) => return batch.iter().map(|_| Err(error.clone())).collect(),
+            };
         let (mut replies, mut sent) = (Vec::new(), Vec::with_capacity(batch.len()));
         for (index, mut request) in batch.into_iter().enumerate() {
             match screen(&mut request, incarnation.grants(), &self.leases.lives) {

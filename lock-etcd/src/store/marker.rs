@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::cluster::session::Session;
 use crate::format::layout::Layout;
-use crate::rpc::{Compare, Header, KeyValue, LeaseGrant, Put, Range, RangeResponse, Txn};
+use crate::rpc::{Compare, Header, KeyValue, LeaseGrant, Put, Range, RangeResponse, Status, Txn};
 
 const MARKER: &str = "marker";
 const GRACE: &str = "grace";
@@ -23,6 +23,9 @@ const FORCED: &str = "forced";
 
 /// With a patrol twice a second, holders have confirmed or stopped before the usual grace ends.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
+
+/// The two numbers of a [`lead`] are not read at quite the same moment.
+const LEAD_SKEW: i64 = 16;
 
 pub(crate) struct Marker {
     layout: Layout,
@@ -97,8 +100,9 @@ impl Marker {
         loop {
             let known = self.known();
             let floor = known.as_ref().map_or(0, |known| known.floor());
+            let link = session.link().await?;
             let RangeResponse { header, kvs, .. } =
-                session.call(Self::range(&self.layout), patience).await?;
+                session.call_on(&link, Self::range(&self.layout), patience.into()).await?;
             let [marker, grace, forced] = [MARKER, GRACE, FORCED]
                 .map(|name| self.layout.own_key(name))
                 .map(|key| kvs.iter().find(|kv| kv.key == key));
@@ -106,7 +110,13 @@ impl Marker {
                 Some(known) if known.has_marker(marker) => known.explains(&header, floor),
                 _ => marker.value.starts_with(cluster_name(&header).as_bytes()),
             };
-            let Some(marker) = marker.filter(is_sound) else {
+            let mut sound = marker.filter(is_sound);
+            if let Some(marker) = sound.filter(|_| !link.is_vetted.load(Relaxed))
+                && was_restored(&marker.value, lead(session, patience).await?)
+            {
+                sound = None;
+            }
+            let Some(marker) = sound else {
                 self.doubt(known.is_some());
                 self.replace(marker, &header, session, patience).await?;
                 continue;
@@ -114,6 +124,7 @@ impl Marker {
             let incarnation = self.adopt(marker, &header, forced);
             incarnation.past_grace.fetch_or(grace.is_none(), Relaxed);
             self.hear_of(forced, &incarnation);
+            link.is_vetted.store(true, Relaxed);
             return Ok(incarnation);
         }
     }
@@ -172,7 +183,8 @@ impl Marker {
             Some(old) => Compare::has_value(key.clone(), old.value.clone()),
             None => Compare::is_empty(Range::of_key(key.clone())),
         };
-        let value = format!("{}{}", cluster_name(header), OwnerToken::random()).into();
+        let lead = lead(session, patience).await?.map_or("-".to_owned(), |lead| lead.to_string());
+        let value = format!("{}{lead} {}", cluster_name(header), OwnerToken::random()).into();
         let mut writes = vec![Put { key, value, lease: 0 }.into()];
         if !self.grace.is_zero() {
             let seconds = round_up(self.grace, Duration::from_secs(1)) as i64;
@@ -185,4 +197,20 @@ impl Marker {
 
 fn cluster_name(header: &Header) -> String {
     format!("{:x} ", header.cluster_id)
+}
+
+/// How far the revision is ahead of Raft's log. `None` if the server does not say.
+async fn lead(session: &Session, patience: Duration) -> Result<Option<i64>, BackendError> {
+    match session.call(Status {}, patience).await {
+        Ok(status) if status.applied_index == 0 => Ok(None),
+        Ok(status) => Ok(Some(status.header.revision - status.applied_index as i64)),
+        Err(error) if error.is_transient() => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// Each revision takes an entry of the log, so the lead grows only when a restore starts a new log.
+fn was_restored(marker: &[u8], lead: Option<i64>) -> bool {
+    let then = str::from_utf8(marker).ok().and_then(|it| it.split(' ').nth(1)?.parse::<i64>().ok());
+    lead.zip(then).is_some_and(|(now, then)| now > then.saturating_add(LEAD_SKEW))
 }

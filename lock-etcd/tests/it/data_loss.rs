@@ -72,3 +72,39 @@ async fn a_marker_from_another_cluster_starts_a_grace() {
     let error = LockManager::new(backend).check().await.unwrap_err();
     assert!(error.to_string().contains("grants nothing"), "{error}");
 }
+
+#[tokio::test]
+async fn so_does_a_snapshot_that_is_restored_under_the_same_cluster_id() {
+    let (cluster, folder) = (EtcdCluster::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let (locks, member) = (client(&cluster).await, &cluster.members()[0]);
+    for _ in 0..20 {
+        locks.lock("k").run(|_| async {}).await.unwrap();
+    }
+    let snapshot = folder.path().join("snapshot").display().to_string();
+    cluster.run(&["snapshot", "save", &snapshot]).await.unwrap();
+    let listed = cluster.run(&["member", "list"]).await.unwrap();
+    let [name, peer] = [2, 3].map(|field| listed.split(", ").nth(field).unwrap());
+    // Not held by now, so that only the newcomer can notice the restore.
+    locks.lock("k").run(|_| async {}).await.unwrap();
+
+    member.kill();
+    std::fs::remove_dir_all(member.data_directory()).unwrap();
+    // Version 3.6 has moved this command to a tool of its own.
+    let etcdctl = std::path::PathBuf::from(cluster.etcdctl().get_program());
+    let tool = Some(etcdctl.with_file_name("etcdutl")).filter(|it| it.exists()).unwrap_or(etcdctl);
+    let mut restore = Command::new(tool);
+    restore.args(["snapshot", "restore", &snapshot, "--name", name]);
+    restore.args([
+        "--initial-cluster",
+        &format!("{name}={peer}"),
+        "--initial-advertise-peer-urls",
+        peer,
+    ]);
+    let restored = restore.arg("--data-dir").arg(member.data_directory()).output().unwrap();
+    assert!(restored.status.success(), "{restored:?}");
+    member.restart().await.unwrap();
+
+    let newcomer = EtcdBackend::builder(cluster.url()).restart_grace(LONG).connect_lazy().unwrap();
+    let error = LockManager::new(newcomer).check().await.unwrap_err();
+    assert!(error.to_string().contains("grants nothing"), "{error}");
+}
