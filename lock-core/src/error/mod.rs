@@ -152,7 +152,8 @@ impl LockError {
     }
 
     /// Whether this is [`Invalid`](Self::Invalid) because a key is empty or too long, there are
-    /// too many, or a ticket is malformed. Those may come from a client's request, while other mistakes are the program's.
+    /// too many, or a ticket is malformed. Those may come from a client's request, while other
+    /// mistakes are the program's.
     pub fn is_bad_key(&self) -> bool {
         matches!(self, Self::Invalid { context: ErrorContext { blames_keys: true, .. }, .. })
     }

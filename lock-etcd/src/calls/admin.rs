@@ -18,7 +18,7 @@ use crate::format::layout::Lock;
 use crate::format::queue::Queue;
 use crate::format::record::{Stage, wall_clock};
 use crate::rpc::{LeaseTimeToLive, Range, Status};
-use crate::store::request::{Action, Outcome, Request};
+use crate::store::request::{Action, Outcome};
 
 /// etcd counts the whole rest of a range for each page, so pages are large.
 const PAGE: i64 = 20_000;
@@ -114,10 +114,7 @@ impl Client {
         for _ in 0..MOST_STEPS {
             let stays = how == Revocation::Graceful && old.stage() != Some(Stage::Lingering);
             let new = stays.then(|| old.changed(old.lease, |it| it.stage = Stage::Revoked));
-            let (lock, action) = (lock.clone(), Action::replace(&old, new));
-            let request =
-                Request { lock, action, lists: false, patience: USUAL_PATIENCE, acquirer: None };
-            match self.exchange.send(Priority::Holder, request).await?.outcome {
+            match self.exchange.write(lock, Action::replace(&old, new), USUAL_PATIENCE).await? {
                 Outcome::Done(_) => return Ok(true),
                 Outcome::Missed(Some(found)) if found.token() == old.token() => old = found,
                 Outcome::Missed(_) => return Ok(false),

@@ -10,7 +10,7 @@ use crate::format::entry::Entry;
 use crate::format::layout::Lock;
 use crate::format::record::Stage;
 use crate::store::claims::Recall;
-use crate::store::request::{Action, Outcome, Request};
+use crate::store::request::{Action, Outcome};
 use crate::store::terms::Term;
 
 impl Client {
@@ -30,7 +30,8 @@ impl Client {
                 _ => return Ok(Renewal::NotHeld),
             };
             let new = old.changed(self.common.lives.later_of(old.lease, lease), |_| {});
-            match self.send(claim, &lock, Action::replace(&old, Some(new))).await? {
+            let action = Action::replace(&old, Some(new));
+            match self.exchange.write(&lock, action, claim.patience()).await? {
                 Outcome::Done(new) => {
                     new.iter().for_each(|new| _ = claims.note(new));
                     return Ok(Renewal::Renewed);
@@ -79,7 +80,7 @@ impl Client {
                 let hand_off = hands_over.then(|| self.watches.hand_off(lock, &own)).flatten();
                 Action { hand_off, ..Action::replace(&own, None) }
             };
-            match self.send(claim, lock, action).await? {
+            match self.exchange.write(lock, action, claim.patience()).await? {
                 Outcome::Done(_) => return Ok(answer),
                 Outcome::Missed(Some(found)) if found.owner() == own.owner() => own = found,
                 Outcome::Missed(_) => return Ok(Release::NotHeld),
@@ -96,16 +97,5 @@ impl Client {
         let queue = self.exchange.list(Priority::Holder, lock, claim.patience()).await?;
         let own = queue.entries().filter(|entry| entry.owner() == Some(claim.owner()));
         Ok(own.cloned().map(Arc::new).collect())
-    }
-
-    async fn send(
-        &self,
-        claim: &Claim,
-        lock: &Lock,
-        action: Action,
-    ) -> Result<Outcome, BackendError> {
-        let (lock, patience) = (lock.clone(), claim.patience());
-        let request = Request { lock, action, lists: false, patience, acquirer: None };
-        Ok(self.exchange.send(Priority::Holder, request).await?.outcome)
     }
 }

@@ -56,9 +56,7 @@ impl Failure {
                 Self::OfCall(refused("; locks need a --max-txn-ops of at least 128"))
             }
             "requested lease not found" => Self::OfCall(BackendError::unavailable(LeaseGone)),
-            "lease already exists" | "too many requests" => {
-                Self::OfCall(BackendError::unavailable(said))
-            }
+            "too many requests" => Self::OfCall(BackendError::unavailable(said)),
             // It may follow a write that took effect.
             "mvcc: database space exceeded" => Self::OfCall(BackendError::new(FULL)),
             _ if status.code() == Code::InvalidArgument => Self::OfCall(refused("")),

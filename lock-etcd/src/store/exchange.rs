@@ -10,7 +10,7 @@ use lock_core::backend::{BatchLimits, Batcher, Claim, Priority};
 
 use super::leases::Leases;
 use super::marker::{Incarnation, Marker};
-use super::request::{Action, Answer, Request};
+use super::request::{Action, Answer, Outcome, Request};
 use super::terms::Lives;
 use super::transaction::{MOST_OPS, Transaction, pack};
 use crate::cluster::failure::{LeaseGone, malformed};
@@ -57,6 +57,18 @@ impl Exchange {
 
     pub(crate) async fn send(&self, priority: Priority, request: Request) -> Reply {
         self.batcher.call_as(priority, request).await?
+    }
+
+    /// Changes an entry that exists, ahead of waiters' requests.
+    pub(crate) async fn write(
+        &self,
+        lock: &Lock,
+        action: Action,
+        patience: Duration,
+    ) -> Result<Outcome, BackendError> {
+        let request =
+            Request { lock: lock.clone(), action, lists: false, patience, acquirer: None };
+        Ok(self.send(Priority::Holder, request).await?.outcome)
     }
 
     pub(crate) async fn list(
