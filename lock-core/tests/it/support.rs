@@ -204,3 +204,47 @@ async fn a_task_that_joins_many_calls_polls_each_only_a_few_times() {
     assert!(join_all((0..CALLS).map(counted)).await.iter().all(Result::is_ok));
     assert!(polls.load(Ordering::Relaxed) <= 4 * CALLS, "{polls:?} polls");
 }
+
+#[test]
+fn a_crowd_gets_its_answers_while_the_worker_that_has_them_is_blocked() {
+    let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let blocked = parking_lot::Mutex::new(Some(blocked));
+    let send = move |calls: Vec<u32>| {
+        // The task that was spawned last runs next, on the same worker.
+        if let Some(blocked) = blocked.lock().take_if(|_| calls.len() > 10) {
+            tokio::spawn(async move {
+                // Has the other worker take over the timers.
+                drop([tokio::spawn(async {}), tokio::spawn(async {})]);
+                blocked.recv()
+            });
+        }
+        async { calls }
+    };
+    let answers = runtime.block_on(runtime.spawn(async {
+        let batcher = Batcher::spawn(BatchLimits { size: 100, in_flight: 1 }, send);
+        let answers = join_all((0..100).map(|call| batcher.call(call)));
+        (answers, batcher)
+    }));
+    let (answers, _batcher) = answers.unwrap();
+    let (report, answered) = std::sync::mpsc::channel();
+    std::thread::spawn(move || report.send(self::runtime().block_on(answers)));
+    let answers = answered.recv_timeout(std::time::Duration::from_secs(20));
+    unblock.send(()).expect("a worker is blocked");
+    assert!(answers.expect("no answers").into_iter().map(Result::unwrap).eq(0..100));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn each_caller_of_a_crowd_on_several_workers_gets_its_own_answers() {
+    let limits = BatchLimits { size: 32, in_flight: 2 };
+    let batcher = Arc::new(Batcher::spawn(limits, |calls: Vec<(u32, u32)>| async { calls }));
+    let callers = (0..200).map(|caller| {
+        let batcher = Arc::clone(&batcher);
+        tokio::spawn(async move {
+            for call in (0..50).map(|turn| (caller, turn)) {
+                assert_eq!(batcher.call_as(Priority::Holder, call).await.unwrap(), call);
+            }
+        })
+    });
+    join_all(callers).await.into_iter().for_each(Result::unwrap);
+}

@@ -4,7 +4,7 @@
 const LONE_AFTER: usize = 8;
 
 /// A smaller batch than this costs more than it gains by keeping the store busy.
-const LEAST_HALF: usize = 16;
+const LEAST_HALF: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Company {
@@ -23,8 +23,9 @@ impl Company {
 
     /// Half of a crowd is enough, so that the store works on one half while the other is answered.
     pub(super) fn expected(&self, most: usize) -> usize {
-        let half = (self.returning + self.under_way).div_ceil(2).max(LEAST_HALF);
-        self.returning.min(half).min(most)
+        let crowd = self.returning + self.under_way;
+        let enough = if crowd < 2 * LEAST_HALF { crowd } else { crowd.div_ceil(2) };
+        self.returning.min(enough).min(most)
     }
 
     pub(super) fn is_lone(&self) -> bool {
@@ -55,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_crowd_is_expected_in_halves_unless_it_is_small_or_fills_batches() {
-        for (crowd, batches) in [(5, [5, 0]), (20, [16, 4]), (64, [32, 32]), (4096, [128, 128])] {
+        for (crowd, batches) in [(15, [15, 0]), (17, [9, 8]), (64, [32, 32]), (4096, [128, 128])] {
             let mut company = after_answering(crowd);
             let sizes = [(); 2].map(|()| {
                 let expected = company.expected(128);

@@ -1,6 +1,7 @@
 //! Turns concurrent calls into batches, without delaying a lone one.
 
 mod company;
+mod delivery;
 mod load;
 mod queue;
 mod reply;

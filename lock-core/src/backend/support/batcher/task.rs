@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::company::Company;
+use super::delivery::Delivery;
 use super::queue::End;
 use super::reply::Reply;
 use super::under_way::UnderWay;
@@ -19,7 +20,7 @@ use crate::time::uptime;
 /// How often a batch lets other tasks run, so that callers which are ready can join it.
 const MOST_YIELDS: usize = 6;
 
-pub(super) async fn drive<Call, Answer, Sending: Future<Output = Vec<Answer>>>(
+pub(super) async fn drive<Call, Answer: Send + 'static, Sending: Future<Output = Vec<Answer>>>(
     queue: End<Call, Answer>,
     size: usize,
     mut window: Window,
@@ -28,7 +29,7 @@ pub(super) async fn drive<Call, Answer, Sending: Future<Output = Vec<Answer>>>(
 ) {
     let (mut under_way, mut company) = (UnderWay::new(), Company::default());
     let (mut replies, mut serial) = (FxHashMap::<u64, Vec<Reply<Answer>>>::default(), 0);
-    let mut last_sent = Instant::now();
+    let (mut delivery, mut last_sent) = (Delivery::new(), Instant::now());
     // One timer serves every call, and is left alone while they are answered in time.
     let (mut reminder, mut reminding) = (pin!(sleep(Duration::ZERO)), false);
     let mut open = true;
@@ -48,6 +49,7 @@ pub(super) async fn drive<Call, Answer, Sending: Future<Output = Vec<Answer>>>(
         };
         open = tokio::select! {
             biased;
+            () = poll_fn(|context| delivery.poll_overdue(context)) => continue,
             () = &mut reminder, if reminding => {
                 replies.values_mut().flatten().filter_map(Reply::remind).for_each(|wake| wake());
                 queue.remind();
@@ -58,7 +60,7 @@ pub(super) async fn drive<Call, Answer, Sending: Future<Output = Vec<Answer>>>(
                 let (now, replies) = (uptime(), replies.remove(&batch).unwrap_or_default());
                 window.answered(now - sent, now);
                 company.answered(replies.len());
-                replies.into_iter().zip(answers).for_each(|(reply, answer)| reply.send(answer));
+                delivery.send(replies, answers);
                 continue;
             }
             open = ready, if open => open,

@@ -6,7 +6,8 @@ use std::time::Duration;
 /// none, since more batches there would only be smaller ones.
 const ONE_FOR_EACH: Duration = Duration::from_micros(500);
 
-/// Full batches cannot shrink, so they may go this far beyond that.
+/// Full batches cannot shrink, so they may go as often as a store can take them, and some more.
+const ONE_FULL_FOR_EACH: Duration = Duration::from_micros(250);
 const MORE_WHEN_FULL: usize = 14;
 
 /// How long a quick answer stands for the round trip. Slower ones may only show a queue.
@@ -59,12 +60,14 @@ impl Window {
     ) -> Option<usize> {
         let round_trip =
             Some(self.quickest[0].min(self.quickest[1])).filter(|&it| it < Duration::MAX);
-        let extra =
-            round_trip.unwrap_or_default().div_duration_f32(ONE_FOR_EACH.max(occupancy)) as usize;
-        match in_flight.checked_sub(self.least + extra) {
+        let room = |each: Duration| {
+            self.least
+                + round_trip.unwrap_or_default().div_duration_f32(each.max(occupancy)) as usize
+        };
+        match in_flight {
             _ if in_flight >= self.most => None,
-            None => Some(1),
-            Some(beyond) => (beyond < MORE_WHEN_FULL).then_some(full),
+            _ if in_flight < room(ONE_FOR_EACH) => Some(1),
+            _ => (in_flight < room(ONE_FULL_FOR_EACH) + MORE_WHEN_FULL).then_some(full),
         }
     }
 }
@@ -86,10 +89,10 @@ mod tests {
         };
         assert_eq!(widths(&window), (2, 16));
         for (took, now, expected) in [
-            (10, 0, (22, 36)),
-            (900, 1000, (22, 36)),
-            (100, 2000, (22, 36)),
-            (100, 4000, (202, 216)),
+            (10, 0, (22, 56)),
+            (900, 1000, (22, 56)),
+            (100, 2000, (22, 56)),
+            (100, 4000, (202, 256)),
             (0, 4001, (2, 16)),
             (500, 7000, (2, 16)),
             (500, 9000, (256, 256)),
