@@ -3,17 +3,15 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use lock_core::backend::Sweeper;
 use parking_lot::Mutex;
-
-/// The fewest keys at which old ones are thrown away.
-const SWEEP_FROM: usize = 1024;
 
 /// A set of keys, each of which is forgotten after a while.
 #[derive(Debug)]
 pub struct RecentKeys {
     memory: Duration,
-    /// Each key with its expiry, and the size at which the next sweep is due.
-    keys: Mutex<(HashMap<Box<str>, Instant>, usize)>,
+    /// Each key with its expiry.
+    keys: Mutex<(HashMap<Box<str>, Instant>, Sweeper)>,
 }
 
 impl RecentKeys {
@@ -29,16 +27,12 @@ impl RecentKeys {
 
     /// Puts `key` in afresh, or takes it out.
     pub fn set(&self, key: &str, member: bool) {
-        let ((keys, sweep_at), now) = (&mut *self.keys.lock(), Instant::now());
+        let ((keys, sweeper), now) = (&mut *self.keys.lock(), Instant::now());
         if !member {
             keys.remove(key);
             return;
         }
-        if keys.len() >= *sweep_at {
-            keys.retain(|_, until| now < *until);
-            *sweep_at = (keys.len() * 2).max(SWEEP_FROM);
-            keys.shrink_to(*sweep_at);
-        }
+        sweeper.sweep(keys, |&until| now < until);
         keys.insert(key.into(), now + self.memory);
     }
 }

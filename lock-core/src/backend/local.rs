@@ -15,9 +15,8 @@ use super::error::BackendError;
 use super::inspection::{LockInfo, Revocation};
 use super::notices::Notices;
 use super::store_info::{Guarantee, StoreInfo};
+use super::sweeper::Sweeper;
 use crate::time::{Clock, Tick};
-
-const KEYS_BEFORE_A_SWEEP: usize = 64;
 
 /// How many microseconds tokens may run ahead of the clock. No restart is quicker.
 const MOST_LEAD: u64 = 1000;
@@ -41,19 +40,15 @@ struct Store {
     /// The first use, which for virtual time is inside the paused runtime, and the wall clock then.
     epoch: Option<(Tick, u64)>,
     last_number: u64,
-    /// The number of keys at which the next sweep is due.
-    sweep_at: usize,
+    sweeper: Sweeper,
 }
 
 impl Store {
     /// Forgets keys that ended by expiry, as under `min_hold`, which no later call may ever touch.
     fn sweep(&mut self, now: u64) {
-        if self.keys.len() >= self.sweep_at {
-            self.keys.retain(|_, state| {
-                state.holders().chain(state.waiters()).any(|entry| entry.expires > now)
-            });
-            self.sweep_at = (self.keys.len() * 2).max(KEYS_BEFORE_A_SWEEP);
-        }
+        self.sweeper.sweep(&mut self.keys, |state| {
+            state.holders().chain(state.waiters()).any(|entry| entry.expires > now)
+        });
     }
 }
 

@@ -26,6 +26,7 @@ mod owner;
 mod reminder;
 mod store_info;
 mod support;
+mod sweeper;
 
 pub use answer::{Acquisition, Release, Renewal};
 pub use async_trait::async_trait;
@@ -46,6 +47,7 @@ pub use support::{
     BatchLimits, Batcher, CredentialSource, Credentials, PerRuntime, Priority, Routine, announce,
     check_timers, needing_io,
 };
+pub use sweeper::Sweeper;
 
 pub use crate::time::rules::LEAST_PATIENCE;
 pub use crate::time::{round_up, uptime};

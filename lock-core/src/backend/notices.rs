@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::owner::OwnerToken;
+use super::sweeper::Sweeper;
 use crate::time::rules::PLACE_REFRESH;
 use parking_lot::Mutex;
 
@@ -60,19 +61,15 @@ pub(crate) trait Holders: Send + Sync {
 #[derive(Debug, Default)]
 struct Slots {
     by_owner: FxHashMap<OwnerToken, Slot>,
-    /// The size at which notices that nobody came for are next thrown away.
-    sweep_at: usize,
+    sweeper: Sweeper,
 }
 
 impl Slots {
     fn keep_early(&mut self, owner: OwnerToken, notice: Notice) {
         let now = Instant::now();
-        if self.by_owner.len() >= self.sweep_at {
-            // By then its owner would have asked the store again.
-            self.by_owner
-                .retain(|_, slot| slot.early.is_none_or(|posted| now - posted < PLACE_REFRESH));
-            self.sweep_at = (self.by_owner.len() * 2).max(KEPT_WHEN_IDLE);
-        }
+        // By then its owner would have asked the store again.
+        let is_live = |slot: &Slot| slot.early.is_none_or(|posted| now - posted < PLACE_REFRESH);
+        self.sweeper.sweep(&mut self.by_owner, is_live);
         self.by_owner.insert(owner, Slot { notice: Some(notice), waker: None, early: Some(now) });
     }
 }

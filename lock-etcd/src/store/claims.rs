@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_core::backend::{Claim, OwnerToken, uptime};
+use lock_core::backend::{Claim, OwnerToken, Sweeper, uptime};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,7 @@ use crate::format::entry::Entry;
 /// How long a claim is remembered after its last call. Some, such as a ticket's, are never released.
 const MEMORY: Duration = Duration::from_secs(60);
 
-const SWEEP_FROM: usize = 1024;
+const KEPT_WHEN_IDLE: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Claims(Mutex<Table>);
@@ -22,7 +22,7 @@ pub(crate) struct Claims(Mutex<Table>);
 #[derive(Default)]
 struct Table {
     by_owner: FxHashMap<OwnerToken, Known>,
-    sweep_at: usize,
+    sweeper: Sweeper,
 }
 
 struct Known {
@@ -43,15 +43,12 @@ impl Claims {
     pub(crate) fn recall(&self, claim: &Claim) -> Recall {
         let (owner, now) = (claim.owner(), uptime());
         let forget_at = now + MEMORY;
-        let Table { by_owner, sweep_at } = &mut *self.0.lock();
+        let Table { by_owner, sweeper } = &mut *self.0.lock();
         if let Some(known) = by_owner.get_mut(&owner) {
             known.forget_at = forget_at;
             return known.entry.clone().map_or(Recall::Unsure, Recall::Had);
         }
-        if by_owner.len() >= *sweep_at {
-            by_owner.retain(|_, known| now < known.forget_at);
-            *sweep_at = (by_owner.len() * 2).max(SWEEP_FROM);
-        }
+        sweeper.sweep(by_owner, |known| now < known.forget_at);
         by_owner.insert(owner, Known { entry: None, forget_at });
         if claim.is_new() { Recall::New } else { Recall::Unsure }
     }
@@ -80,7 +77,7 @@ impl Claims {
     pub(crate) fn forget(&self, owner: OwnerToken) -> Option<Arc<Entry>> {
         let by_owner = &mut self.0.lock().by_owner;
         if by_owner.len() < by_owner.capacity() / 8 {
-            by_owner.shrink_to(SWEEP_FROM);
+            by_owner.shrink_to(KEPT_WHEN_IDLE);
         }
         by_owner.remove(&owner)?.entry
     }

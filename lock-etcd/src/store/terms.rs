@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use lock_core::backend::{round_up, uptime};
+use lock_core::backend::{Sweeper, round_up, uptime};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -12,8 +12,6 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// A lease should outlast a request's time in the queue. etcd's shortest is longer anyway.
 const SHORTEST: Duration = Duration::from_millis(900);
-
-const SWEEP_FROM: usize = 256;
 
 /// How long an entry must last from `from`, and how much longer it may.
 #[derive(Clone, Copy)]
@@ -70,17 +68,14 @@ impl Life {
     }
 }
 
-/// The leases that one backend has opened, by id, with the number at which ended ones are dropped.
+/// The leases that one backend has opened, by id.
 #[derive(Default)]
-pub(crate) struct Lives(Mutex<(FxHashMap<i64, Life>, usize)>);
+pub(crate) struct Lives(Mutex<(FxHashMap<i64, Life>, Sweeper)>);
 
 impl Lives {
     pub(super) fn add(&self, id: i64, life: Life) {
-        let (lives, sweep_at) = &mut *self.0.lock();
-        if lives.len() >= *sweep_at {
-            lives.retain(|_, other| other.end() > life.asked);
-            *sweep_at = (lives.len() * 2).max(SWEEP_FROM);
-        }
+        let (lives, sweeper) = &mut *self.0.lock();
+        sweeper.sweep(lives, |other| other.end() > life.asked);
         lives.insert(id, life);
     }
 
