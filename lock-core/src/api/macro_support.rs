@@ -61,7 +61,9 @@ pub const RETURNS_UNLOCKED_WORK: () = ();
 ///
 /// # Errors
 /// As for [`LockRequest::acquire`].
-pub fn enter<K>(request: LockRequest<K>) -> impl Future<Output = Result<Section<K>, LockError>> {
+pub fn enter<K>(
+    request: LockRequest<K>,
+) -> impl Future<Output = Result<Section<K>, LockError>> + Send {
     request.call.enter()
 }
 
@@ -73,10 +75,12 @@ impl<T> Returns<T> {
     /// Leaves `T` to inference.
     pub const NEW: Self = Self(PhantomData);
 
-    /// Always `None`. Returning its content from a block fixes that block's type.
-    #[inline(always)]
-    pub fn hint(self) -> Option<T> {
-        None
+    /// Returning this from a block fixes that block's type.
+    ///
+    /// # Panics
+    /// Always, so it belongs in a branch that is never taken.
+    pub fn hint(self) -> T {
+        unreachable!("a type hint is never run")
     }
 
     /// Calls `on_error`. The bound saves a closure from spelling out its types.

@@ -215,8 +215,9 @@ impl Claim {
         let terms = |it: &Self| (it.ttl, it.min_hold, it.place, it.alive_for, it.ticket);
         let (ours, theirs) = (&*self.claimant, &*other.claimant);
         terms(self) == terms(other)
-            && (ours.mode, ours.function, &ours.purpose, &ours.label)
-                == (theirs.mode, theirs.function, &theirs.purpose, &theirs.label)
+            && (std::ptr::eq(ours.function, theirs.function) || ours.function == theirs.function)
+            && (ours.mode, &ours.purpose, &ours.label)
+                == (theirs.mode, &theirs.purpose, &theirs.label)
     }
 
     /// How the key is wanted.

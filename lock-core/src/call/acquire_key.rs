@@ -44,7 +44,7 @@ impl<'a> AcquireKey<'a> {
         let mut claim = manager.backend.claim(Arc::new(claimant), options.ttl);
         claim.min_hold = options.min_hold;
         if options.takes_handoffs() {
-            claim.alive_for = rules::alive_for(claim.ttl()).into();
+            claim.alive_for = rules::alive_for(options.ttl);
         }
         Self {
             manager,
@@ -64,7 +64,7 @@ impl<'a> AcquireKey<'a> {
         let first = self.ask(sent, backend.patience).await;
         if let Ok(Acquisition::Granted { fence }) = first.answer
             && let Some(win) =
-                Win::if_fresh(fence, sent, backend.now(), rules::stale_after(self.claim.ttl()))
+                Win::if_fresh(fence, sent, backend.now(), rules::stale_after(self.claim.ttl))
         {
             return Ok(win);
         }
@@ -81,7 +81,7 @@ impl<'a> AcquireKey<'a> {
 
     /// Gives the key away, with the time of its first renewal.
     pub(super) fn into_grant(mut self, win: &Win) -> (Grant, Tick) {
-        let (lease, clock) = (self.claim.ttl(), self.manager.backend.clock);
+        let (lease, clock) = (self.claim.ttl, self.manager.backend.clock);
         self.in_store = false;
         let grant = Grant {
             claimant: Arc::clone(&self.claim.claimant),

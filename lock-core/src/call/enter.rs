@@ -1,5 +1,6 @@
 //! The way into a lock: check the request, re-enter what enclosing calls hold, acquire the rest.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,10 +112,15 @@ impl Call {
     }
 
     /// Takes the keys for a body, which nested calls may re-enter.
-    pub(crate) async fn enter<K>(mut self) -> Result<Section<K>, LockError> {
-        let (begun, mut frame) = (self.begin(true)?, Frame::default());
-        let (fence, span) = self.take(begun, &mut frame).await?;
-        Ok(Section::new(frame, fence, self.on_lost.unwrap_or_default(), span))
+    ///
+    /// Without the bound, the compiler would prove `Send` for all that this awaits in each caller.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold the call twice")]
+    pub(crate) fn enter<K>(mut self) -> impl Future<Output = Result<Section<K>, LockError>> + Send {
+        async move {
+            let (mut begun, mut frame) = (self.begin(true)?, Frame::default());
+            let fence = self.take(&mut begun, &mut frame).await?;
+            Ok(Section::new(frame, fence, self.on_lost.unwrap_or_default(), begun.span))
+        }
     }
 
     /// Like [`enter`](Self::enter), for a body that cannot be stopped.
@@ -124,21 +130,21 @@ impl Call {
                 self.invalid("a blocking body cannot be stopped, so leave out `on_lost = cancel`")
             );
         }
-        let (begun, mut frame) = (self.begin(true)?, Frame::default());
+        let (mut begun, mut frame) = (self.begin(true)?, Frame::default());
         let (manager, options, on_lost) = (Arc::clone(&self.manager), self.options, self.on_lost);
         let taken = block_on(&manager, async move {
-            self.take(begun, &mut frame).await.map(|taken| (frame, taken))
+            self.take(&mut begun, &mut frame).await.map(|fence| (frame, fence, begun.span))
         });
-        let (frame, (fence, span)) =
+        let (frame, fence, span) =
             taken.map_err(LockError::from).flatten().map_err(|error| options.describe(error))?;
         Ok(Section::new(frame, fence, on_lost.unwrap_or_default(), span))
     }
 
     /// Takes the keys for a guard. There is no ownership when there are no keys.
     pub(crate) async fn own(&mut self) -> Result<(Option<Ownership>, u64, CallSpan), LockError> {
-        let (begun, mut frame) = (self.begin(false)?, Frame::default());
-        let (fence, span) = self.take(begun, &mut frame).await?;
-        Ok((frame.own, fence, span))
+        let (mut begun, mut frame) = (self.begin(false)?, Frame::default());
+        let fence = self.take(&mut begun, &mut frame).await?;
+        Ok((frame.own, fence, begun.span))
     }
 
     /// Waits until each key has been free, and takes none.
@@ -169,7 +175,7 @@ impl Call {
 
     fn find_reentries(&mut self) -> Result<Vec<Reentry>, LockError> {
         let mut reentries = Vec::new();
-        for key in std::mem::take(&mut self.keys) {
+        for key in take(&mut self.keys) {
             match reentry::reenter(&self.manager, &key, self.options.mode)? {
                 Some(reentry) if matches!(self.pick, Pick::Any) => {
                     self.keys.clear();
@@ -183,27 +189,23 @@ impl Call {
     }
 
     /// Puts the call's keys in `frame`, and gives the fencing token of a single key.
-    async fn take(
-        &mut self,
-        begun: Begun,
-        frame: &mut Frame,
-    ) -> Result<(u64, CallSpan), LockError> {
-        let Begun { mut span, at, nested, single, reentries } = begun;
-        let mut keys = std::mem::take(&mut self.keys);
-        let acquire = self.acquire(at, nested);
+    async fn take(&mut self, begun: &mut Begun, frame: &mut Frame) -> Result<u64, LockError> {
+        let (mut keys, reentries) = (take(&mut self.keys), &mut begun.reentries);
+        let acquire = self.acquire(begun.at, begun.nested);
         // The others are boxed, to keep the usual call's future small.
         let fence = match (&self.pick, self.once_per) {
             (Pick::All, None) if reentries.is_empty() && !keys.is_empty() => {
                 acquire.take(&mut keys).await.map(|acquired| keep(acquired, frame))
             }
-            (_, None) => Box::pin(self.pick(acquire, &mut keys, reentries, frame)).await,
+            (_, None) => Box::pin(self.pick(acquire, &mut keys, take(reentries), frame)).await,
             (_, Some(period)) => {
-                Box::pin(self.once_in(period.get(), acquire, &mut keys, reentries, frame)).await
+                Box::pin(self.once_in(period.get(), acquire, &mut keys, take(reentries), frame))
+                    .await
             }
         };
-        let fence = fence.map_err(|error| self.fail(error, &mut span))?;
-        span.granted(single.then_some(fence), frame.own.as_ref().map(|own| &*own.hold));
-        Ok((fence, span))
+        let fence = fence.map_err(|error| self.fail(error, &mut begun.span))?;
+        begun.span.granted(begun.single.then_some(fence), frame.own.as_ref().map(|own| &*own.hold));
+        Ok(fence)
     }
 
     async fn pick(

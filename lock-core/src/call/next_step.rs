@@ -67,7 +67,7 @@ struct Place {
 
 impl Place {
     fn valid_until(self) -> Tick {
-        rules::valid_until(self.sent, rules::PLACE)
+        rules::valid_until(self.sent, rules::PLACE.into())
     }
 }
 
@@ -101,7 +101,7 @@ impl Waiter {
             due: Tick::NEVER,
             may_be_remade: false,
             give_up_at: Tick::NEVER,
-            freshness: rules::stale_after(options.ttl.get()),
+            freshness: rules::stale_after(options.ttl),
             earlier_error: None,
         }
     }
@@ -128,7 +128,7 @@ impl Waiter {
         backoff: impl FnOnce() -> Duration,
     ) -> Step {
         let deadline = self.limits.deadline;
-        let shortest = self.options.ttl.get().min(rules::PLACE);
+        let shortest = self.options.ttl.min(rules::PLACE.into());
         let may_have_ended =
             self.place.is_none_or(|old| now >= rules::valid_until(old.sent, shortest));
         self.may_be_remade |= self.ticket.is_some() && (answer.is_err() || may_have_ended);

@@ -65,15 +65,15 @@ pin_project! {
     pub struct Run<F: Future, Leaving> {
         #[pin]
         body: Option<F>,
-        value: Option<F::Output>,
         #[pin]
-        stage: Stage<Leaving>,
+        stage: Stage<F::Output, Leaving>,
     }
 }
 
 pin_project! {
-    /// The part of a [`Run`] that is the same for every body.
-    struct Stage<Leaving> {
+    /// The part of a [`Run`] that is the same for all bodies with one type of value.
+    struct Stage<T, Leaving> {
+        value: Option<T>,
         running: Option<Running>,
         leave: fn(Running) -> Leaving,
         #[pin]
@@ -149,7 +149,7 @@ impl<K> Section<K> {
 
     /// Runs the body and releases. It fails if the lock was lost, unless `on_lost` says otherwise.
     pub fn run<F: Future>(self, body: F) -> Run<F, impl Leave + use<K, F>> {
-        Run { body: Some(body), value: None, stage: stage(self.running) }
+        Run { body: Some(body), stage: stage(self.running) }
     }
 
     /// Sends `report` any loss under a body that finished, in place of an error.
@@ -159,73 +159,75 @@ impl<K> Section<K> {
     }
 }
 
-/// The release that ends a [`Run`].
-pub trait Leave: Future<Output = Result<(), LockError>> {}
+/// The release that ends a [`Run`]. The bound spares the compiler a proof for each body.
+pub trait Leave: Future<Output = Result<(), LockError>> + Send {}
 
-impl<F: Future<Output = Result<(), LockError>>> Leave for F {}
+impl<F: Future<Output = Result<(), LockError>> + Send> Leave for F {}
 
-fn stage(running: Running) -> Stage<impl Leave> {
-    Stage { running: Some(running), leave: Running::leave, leaving: None }
+fn stage<T>(running: Running) -> Stage<T, impl Leave> {
+    Stage { value: None, running: Some(running), leave: Running::leave, leaving: None }
 }
 
 impl<F: Future, Leaving: Leave> Future for Run<F, Leaving> {
     type Output = Result<F::Output, LockError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let polled = this.stage.poll(context, &mut |context| match (
-            context,
-            this.body.as_mut().as_pin_mut(),
-        ) {
-            (Some(context), Some(body)) => keep(body.poll(context), this.value),
-            _ => {
-                this.body.set(None);
-                Poll::Ready(())
-            }
-        });
-        finish(polled, this.value)
+        let this = self.project();
+        this.stage.poll(context, this.body)
     }
 }
 
-fn keep<T>(polled: Poll<T>, place: &mut Option<T>) -> Poll<()> {
-    polled.map(|value| *place = Some(value))
+/// A body, or the place where it was.
+trait Body<T> {
+    /// Polls it, or drops it when given no context.
+    fn step(self: Pin<&mut Self>, context: Option<&mut Context<'_>>) -> Poll<T>;
 }
 
-fn finish<T>(
-    left: Poll<Result<(), LockError>>,
-    value: &mut Option<T>,
-) -> Poll<Result<T, LockError>> {
-    left.map_ok(|()| value.take().expect("a body that was not stopped has a value"))
+impl<F: Future> Body<F::Output> for Option<F> {
+    fn step(mut self: Pin<&mut Self>, context: Option<&mut Context<'_>>) -> Poll<F::Output> {
+        let Some(context) = context else {
+            self.set(None);
+            return Poll::Pending;
+        };
+        match self.as_pin_mut() {
+            Some(body) => body.poll(context),
+            None => Poll::Pending,
+        }
+    }
 }
 
-/// Polls a body, or drops it when given no context.
-type Body<'a> = dyn FnMut(Option<&mut Context<'_>>) -> Poll<()> + 'a;
-
-impl<Leaving: Leave> Stage<Leaving> {
+impl<T, Leaving: Leave> Stage<T, Leaving> {
     fn poll(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        body: &mut Body<'_>,
-    ) -> Poll<Leaving::Output> {
+        mut body: Pin<&mut dyn Body<T>>,
+    ) -> Poll<Result<T, LockError>> {
         let mut this = self.project();
         if let Some(running) = this.running {
-            ready!(running.poll_body(context, body));
-            let _ = body(None);
+            ready!(running.poll_body(context, &mut |context| {
+                body.as_mut().step(Some(context)).map(|it| *this.value = Some(it))
+            }));
+            let _ = body.step(None);
             this.leaving.set(this.running.take().map(*this.leave));
         }
-        this.leaving.as_pin_mut().map_or(Poll::Pending, |leaving| leaving.poll(context))
+        let left = this.leaving.as_pin_mut().map_or(Poll::Pending, |leaving| leaving.poll(context));
+        left.map_ok(|()| this.value.take().expect("a body that was not stopped has a value"))
     }
 }
 
 impl Running {
     /// Checks the lease before every poll, since a timer alone can fire too late.
-    fn poll_body(&mut self, context: &mut Context<'_>, body: &mut Body<'_>) -> Poll<()> {
+    fn poll_body(
+        &mut self,
+        context: &mut Context<'_>,
+        body: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
+    ) -> Poll<()> {
         let Self { frame, holds, span, on_lost, ended, started, stopped_by, .. } = self;
         let cancels = *on_lost == OnLost::Cancel;
         let mut loss = if cancels || !*started { holds.loss() } else { None };
         if loss.is_none() {
             *started = true;
-            let polled = span.in_scope(|| frame.enclose(|| body(Some(context))));
+            let polled = span.in_scope(|| frame.enclose(|| body(context)));
             if polled.is_ready() || !cancels {
                 return polled;
             }

@@ -1,7 +1,7 @@
 //! Monotonic time, real or virtual, with arithmetic that saturates.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Div, Sub};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -41,16 +41,26 @@ impl Tick {
     pub(crate) const LONG_AGO: Self = Self(i64::MIN);
     pub(crate) const NEVER: Self = Self(i64::MAX);
 
-    pub(crate) fn round_down(self, step: Duration) -> Self {
-        Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
+    pub(crate) fn round_down(self, step: Length) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(step.0.max(1))))
     }
 }
 
 impl Add<Duration> for Tick {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
-        match nanos(duration) {
+        self + Length::from(duration)
+    }
+}
+
+impl Add<Length> for Tick {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, Length(nanos): Length) -> Self {
+        match nanos {
             // From a tick below zero, plain saturation would stop short of `NEVER`.
             i64::MAX => Self::NEVER,
             nanos => Self(self.0.saturating_add(nanos)),
@@ -62,6 +72,7 @@ impl Sub for Tick {
     type Output = Duration;
 
     /// Zero when `earlier` is in fact later.
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
@@ -84,12 +95,16 @@ impl AtomicTick {
     }
 }
 
-/// A duration in half the space, for what each held lock keeps. It saturates at 292 years.
+/// A duration as one number, for what each call keeps or works out. It saturates at 292 years.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Length(i64);
 
 impl Length {
     pub(crate) const ZERO: Self = Self(0);
+
+    pub(crate) const fn from_millis(millis: u32) -> Self {
+        Self(millis as i64 * 1_000_000)
+    }
 
     #[inline]
     pub(crate) fn get(self) -> Duration {
@@ -97,7 +112,33 @@ impl Length {
     }
 }
 
+impl Add for Length {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Length {
+    type Output = Self;
+
+    /// Zero when `other` is longer.
+    fn sub(self, other: Self) -> Self {
+        Self((self.0 - other.0).max(0))
+    }
+}
+
+impl Div<u32> for Length {
+    type Output = Self;
+
+    fn div(self, parts: u32) -> Self {
+        Self(self.0 / i64::from(parts))
+    }
+}
+
 impl From<Duration> for Length {
+    #[inline]
     fn from(duration: Duration) -> Self {
         Self(nanos(duration))
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use super::clock::{Clock, Tick};
+use super::clock::{Clock, Length, Tick};
 
 /// How long a place in a queue lasts, and so the most that waiters who died some time ago can delay
 /// live ones. It spans a stall that callers outlast with the usual `store_timeout`.
@@ -74,49 +74,49 @@ pub(crate) fn unattended_for(patience: Duration) -> Duration {
 }
 
 /// How long the store could keep something of a claim, and so how long its release is worth trying.
-pub(crate) fn lifetime_in_store(ttl: Duration, min_hold: Duration) -> Duration {
-    ttl.max(min_hold).max(PLACE)
+pub(crate) fn lifetime_in_store(ttl: Length, min_hold: Length) -> Length {
+    ttl.max(min_hold).max(PLACE.into())
 }
 
 /// What a fixed lease asks for when it is checked: what it has left, which puts back any time that
 /// a step of the store's clock took away.
-pub(crate) fn rest_of_fixed_lease(trusted_for: Duration, ttl: Duration) -> Duration {
+pub(crate) fn rest_of_fixed_lease(trusted_for: Length, ttl: Length) -> Length {
     trusted_for + margin(ttl)
 }
 
 /// Until when a lease may be trusted.
-pub(crate) fn valid_until(sent: Tick, lease: Duration) -> Tick {
+pub(crate) fn valid_until(sent: Tick, lease: Length) -> Tick {
     sent + (lease - margin(lease))
 }
 
 /// How long before the store's a lease ends: 1% for clock drift, and up to 100 ms in which to
 /// wake and drop the body before the store lets anyone else in.
-fn margin(lease: Duration) -> Duration {
-    lease / 100 + (lease / 10).min(Duration::from_millis(100))
+fn margin(lease: Length) -> Length {
+    lease / 100 + (lease / 10).min(Length::from_millis(100))
 }
 
 /// A third of the way through the lease, moved back to a grid so that neighbours share a batch.
 /// Virtual time has no grid, whose phase would make one run of a test differ from the next.
-pub(crate) fn renew_at(sent: Tick, ttl: Duration, clock: Clock) -> Tick {
+pub(crate) fn renew_at(sent: Tick, ttl: Length, clock: Clock) -> Tick {
     match clock {
-        Clock::Real => (sent + ttl / 3).round_down((ttl / 12).min(Duration::from_millis(16))),
+        Clock::Real => (sent + ttl / 3).round_down((ttl / 12).min(Length::from_millis(16))),
         Clock::Virtual => sent + ttl / 3,
     }
 }
 
 /// A grant that took longer than this to arrive is asked for again before the body starts.
-pub(crate) fn stale_after(ttl: Duration) -> Duration {
-    (ttl / 3).min(Duration::from_secs(1))
+pub(crate) fn stale_after(ttl: Length) -> Duration {
+    (ttl / 3).min(Length::from_millis(1000)).get()
 }
 
 /// For how long after it has asked a waiter counts as alive, and is handed its whole lease. One
 /// that dies just then costs the others a `ttl`, as a holder would.
-pub(crate) fn alive_for(ttl: Duration) -> Duration {
+pub(crate) fn alive_for(ttl: Length) -> Length {
     // If its notice were lost, a shorter lease would be over before the waiter asked again.
-    if ttl < PLACE_REFRESH * 2 {
-        Duration::ZERO
+    if ttl < (PLACE_REFRESH * 2).into() {
+        Length::ZERO
     } else {
-        (ttl / 4).min(Duration::from_millis(1750))
+        (ttl / 4).min(Length::from_millis(1750))
     }
 }
 
@@ -187,7 +187,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let sent = Clock::Real.now();
         for _ in 0..10_000 {
-            let ttl = Duration::from_secs_f64(0.05 * 2_f64.powf(random.f64() * 25.6));
+            let ttl = Length::from(Duration::from_secs_f64(0.05 * 2_f64.powf(random.f64() * 25.6)));
             assert!(renew_at(sent, ttl, Clock::Real) >= sent + ttl / 5, "{ttl:?}");
             assert!(renew_at(sent, ttl, Clock::Real) + ttl / 2 < valid_until(sent, ttl), "{ttl:?}");
             assert!(valid_until(sent, ttl) + ttl / 100 < sent + ttl, "{ttl:?}");

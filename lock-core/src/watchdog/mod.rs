@@ -11,8 +11,10 @@ mod waves;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use self::readiness::Readiness;
 pub(crate) use self::release::PendingRelease;
@@ -32,7 +34,13 @@ pub(crate) struct Watchdog {
     shared: Arc<Shared>,
     /// The manager's count. A shutdown waits for the first attempt at each release.
     calls: InFlight,
-    runtime: OnceLock<Result<Handle, BackendError>>,
+    started: OnceLock<Result<Started, BackendError>>,
+}
+
+struct Started {
+    runtime: Handle,
+    /// Leads to a task that spawns each. To spawn from another thread costs a system call.
+    chores: UnboundedSender<BoxFuture<'static, ()>>,
 }
 
 /// What the thread works on.
@@ -58,14 +66,18 @@ impl Watchdog {
             long_hold,
             retries: Semaphore::new(RETRIES_AT_ONCE),
         };
-        Self { shared: Arc::new(shared), calls, runtime: OnceLock::new() }
+        Self { shared: Arc::new(shared), calls, started: OnceLock::new() }
     }
 
     /// The watchdog's runtime, started if need be.
     pub(crate) fn runtime(&self) -> Result<&Handle, BackendError> {
+        Ok(&self.started()?.runtime)
+    }
+
+    fn started(&self) -> Result<&Started, BackendError> {
         self.shared.backend.check_process()?;
-        let started = self.runtime.get_or_init(|| {
-            start(Arc::clone(&self.shared)).map_err(|error| {
+        let started = self.started.get_or_init(|| {
+            start(Arc::clone(&self.shared)).map(Started::on).map_err(|error| {
                 BackendError::refused(format!("the watchdog could not start: {error}"))
             })
         });
@@ -125,7 +137,7 @@ impl Watchdog {
 
     /// Releases a key in the background.
     pub(crate) fn clear_away(&self, pending: PendingRelease) {
-        let Ok(runtime) = self.runtime() else { return };
+        let Ok(Started { runtime, chores }) = self.started() else { return };
         let (chore, shared) = (self.shared.chores.enter(), Arc::clone(&self.shared));
         let awaited = (!pending.is_released()).then(|| {
             let on_own_thread = shared.backend.clock == Clock::Real;
@@ -134,13 +146,25 @@ impl Watchdog {
         // Whatever broke the caller's connection may have broken the watchdog's too.
         let suspect = pending.has_failed() && shared.backend.capabilities.prepare_renewals;
         let check = suspect.then(|| Box::pin(shared.readiness.prepare(runtime)));
-        runtime.spawn(async move {
+        let _ = chores.send(Box::pin(async move {
             if let Some(check) = check {
                 let _ = within(shared.backend.patience, check).await;
             }
             pending.clear_away(&shared.backend, &shared.retries, awaited).await;
             drop(chore);
+        }));
+    }
+}
+
+impl Started {
+    fn on(runtime: Handle) -> Self {
+        let (chores, mut inbox) = unbounded_channel();
+        runtime.spawn(async move {
+            while let Some(chore) = inbox.recv().await {
+                tokio::spawn(chore);
+            }
         });
+        Self { runtime, chores }
     }
 }
 

@@ -38,9 +38,9 @@ impl PendingRelease {
             name: options.name,
             claim: backend.claim(claimant, options.ttl),
             keep_until: started
-                .filter(|_| !options.min_hold.get().is_zero())
-                .map(|started| started + options.min_hold.get()),
-            lifetime: rules::lifetime_in_store(options.ttl.get(), options.min_hold.get()).into(),
+                .filter(|_| options.min_hold != Length::ZERO)
+                .map(|started| started + options.min_hold),
+            lifetime: rules::lifetime_in_store(options.ttl, options.min_hold),
             unanswered,
             released: false,
             failed: false,
@@ -112,7 +112,7 @@ impl PendingRelease {
         }
         drop(awaited);
 
-        self.insist(backend, retries, now + self.lifetime.get()).await;
+        self.insist(backend, retries, now + self.lifetime).await;
 
         // This release may have overtaken an acquire on another connection.
         if self.unanswered {
@@ -120,7 +120,7 @@ impl PendingRelease {
                 tokio::time::sleep(pause).await;
                 self.retry(backend, retries).await;
             }
-            self.insist(backend, retries, backend.now() + self.lifetime.get()).await;
+            self.insist(backend, retries, backend.now() + self.lifetime).await;
         }
     }
 

@@ -47,7 +47,7 @@ async fn renew_key(
         if hold.loss(sent).is_some() || hold.has_superseded(round) {
             return None;
         }
-        let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl.into());
+        let mut claim = backend.claim(Arc::clone(&round.grants[index].claimant), round.ttl);
         let patience =
             rules::renewal_patience(hold.options.ttl.get(), hold.remaining(sent), backend.patience);
         claim.patience = patience.into();

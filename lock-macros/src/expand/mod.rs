@@ -132,11 +132,12 @@ impl Expansion<'_> {
             &self.function.item.signature.output,
             ReturnType::Type(_, written) if matches!(**written, Type::Never(_))
         );
-        let allow = returns_never.then(|| code!(#[allow(unreachable_code)]));
+        let allow = returns_never
+            .then(|| code!(#[allow(unreachable_code, clippy::diverging_sub_expression)]));
         // Never taken. It gives the body the function's return type before inference reads it.
         let type_hint = code! {
-            if let ::core::option::Option::Some(__lock_value) = __lock_returns.hint() {
-                #allow return __lock_value;
+            if false {
+                #allow return __lock_returns.hint();
             }
         };
         let is_typed = output.is_some() && !matches!(self.function.body, Body::Boxed(_));

@@ -320,7 +320,7 @@ impl Hold {
         if self.origin.is_inherited() {
             return Tick::LONG_AGO;
         }
-        let limit = state.started().map_or(Tick::NEVER, |at| at + self.options.max_hold.get());
+        let limit = state.started().map_or(Tick::NEVER, |at| at + self.options.max_hold);
         state.trusted_until().min(limit)
     }
 }

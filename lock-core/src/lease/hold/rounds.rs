@@ -1,19 +1,18 @@
 //! The rounds in which a hold's leases are renewed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Grants, Hold, Phase, State};
 use crate::backend::BackendError;
 use crate::error::LossReason;
 use crate::lease::renewal_state::Doubts;
-use crate::time::{Tick, rules};
+use crate::time::{Length, Tick, rules};
 
 /// The keys to renew now.
 pub(crate) struct RenewalRound {
     pub(crate) grants: Grants,
     /// The length to ask for.
-    pub(crate) ttl: Duration,
+    pub(crate) ttl: Length,
     /// A fixed lease is only checked, and its deadline stays.
     pub(crate) extends: bool,
     doubts: Doubts,
@@ -76,16 +75,16 @@ impl Hold {
         state.renewal.confirm();
         state.last_failure = None;
         if !self.is_fixed(&state) {
-            state.renewal.bring_forward(rules::renew_at(sent, self.options.ttl.get(), self.clock));
+            state.renewal.bring_forward(rules::renew_at(sent, self.options.ttl, self.clock));
         }
     }
 
     fn round_of(&self, state: &State, now: Tick) -> RenewalRound {
-        let (whole, extends) = (self.options.ttl.get(), !self.is_fixed(state));
+        let (whole, extends) = (self.options.ttl, !self.is_fixed(state));
         let ttl = if extends {
             whole
         } else {
-            rules::rest_of_fixed_lease(state.valid_until - now, whole)
+            rules::rest_of_fixed_lease((state.valid_until - now).into(), whole)
         };
         RenewalRound { grants: state.grants.clone(), ttl, extends, doubts: state.renewal.doubts() }
     }
