@@ -25,7 +25,8 @@ SET jit = off SET lock_timeout = '5s'";
 /// standbys.
 const MARKER: &str = "(SELECT m.body FROM {table} AS m WHERE m.key = {marker_key}) AS marker,
 {now} AS clock, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
-(SELECT count(*) FROM pg_stat_get_wal_senders()) AS senders, pg_backend_pid() AS process";
+cardinality(ARRAY(SELECT pg_stat_get_wal_senders()))::bigint AS senders,
+pg_backend_pid() AS process";
 
 /// Where locks are kept: `public.lock_leases` by default.
 ///

@@ -99,7 +99,7 @@ impl Layout {
 
     /// The key of a server's marker. `slot` must be one of that server's own.
     pub(crate) fn marker(&self, slot: Slot) -> Vec<u8> {
-        let mut key = Vec::new();
+        let mut key = Vec::with_capacity(self.prefix.len() + 16);
         self.write_tagged(&mut key, b"\xffserver{", self.fixed_slot.unwrap_or(slot));
         key
     }

@@ -21,8 +21,7 @@
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local calls, releases = (#ARGV[2] - 32) / 6, ARGV[1] + 0
 local index = KEYS[2]
-local queued = (calls == 1 or call('EXISTS', index) == 1)
-  and call('ZMSCORE', index, unpack(KEYS, 3, calls + 2))
+local queued = call('EXISTS', index) == 1 and call('ZMSCORE', index, unpack(KEYS, 3, calls + 2))
 local contended
 
 if releases > 0 then
