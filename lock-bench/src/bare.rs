@@ -2,6 +2,9 @@
 //!
 //! It sends what the library sends for a free key on a lone server, and keeps no leases.
 
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
 use std::time::Instant;
 
 use redis::aio::MultiplexedConnection;
@@ -25,6 +28,15 @@ struct Call {
 struct Sender {
     connection: MultiplexedConnection,
     hash: String,
+}
+
+/// Sent from a waker that has yielded, as the library's are.
+struct Replies(Mutex<Vec<oneshot::Sender<()>>>);
+
+impl Wake for Replies {
+    fn wake(self: Arc<Self>) {
+        self.0.lock().unwrap().drain(..).for_each(|reply| reply.send(()).unwrap_or_default());
+    }
 }
 
 pub(crate) struct Bare {
@@ -67,7 +79,8 @@ impl Sender {
                 (self.clone(), jobs.drain(..).unzip());
             tokio::spawn(async move {
                 sender.send(calls).await;
-                replies.into_iter().for_each(|reply| reply.send(()).unwrap_or_default());
+                let replies = Waker::from(Arc::new(Replies(Mutex::new(replies))));
+                let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&replies));
             });
         }
     }

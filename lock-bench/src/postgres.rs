@@ -30,6 +30,11 @@ const FENCED: &str = "INSERT INTO by_hand VALUES ($1, $2, clock_timestamp() + in
                       RETURNING nextval('by_hand_tokens'), (SELECT owner FROM by_hand WHERE key = 'marker'), \
                       clock_timestamp(), pg_postmaster_start_time(), (SELECT count(*) FROM pg_stat_get_wal_senders())";
 
+/// The functions of our stored format, with no library, no marker and no test for a taken key.
+const OUR_ACQUIRE: &str = "SELECT lock_leases_acquire(ARRAY[textsend($1)], ARRAY[int8send($2)], '{30000000}', '{holder}', $2 / 2)";
+const OUR_RELEASE: &str =
+    "SELECT WHERE lock_leases_release(ARRAY[textsend($1)], ARRAY[int8send($2)]) = '{1}'";
+
 struct LeaseTable {
     pool: Pool,
     acquire: &'static str,
@@ -83,8 +88,11 @@ pub(crate) fn run(plan: Plan) -> Result<()> {
             .enter("by hand, both flushed", shape, async || {
                 LeaseTable::connect(url, ACQUIRE, RELEASE).await
             })
-            .enter("bare", shape, async || {
+            .enter("by hand, with a token and a marker", shape, async || {
                 LeaseTable::connect(url, FENCED, RELEASE_UNFLUSHED).await
+            })
+            .enter("our functions alone", shape, async || {
+                LeaseTable::connect(url, OUR_ACQUIRE, OUR_RELEASE).await
             })
             .run(plan);
     }

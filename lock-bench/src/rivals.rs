@@ -3,12 +3,17 @@
 use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, Script};
 
 use crate::driver::{Lock, Turn};
 
 const TTL: Duration = Duration::from_secs(30);
+
+const RELEASE: &str =
+    "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
 
 pub(crate) async fn connect(url: &str) -> MultiplexedConnection {
     let address = url
@@ -43,6 +48,36 @@ impl Lock for Rslock {
     }
 }
 
+/// rslock's two commands on a cluster, but with its `SET` inside a script. No lock that has a queue
+/// or a fencing token can cost Redis less.
+pub(crate) struct Scripted {
+    connection: ClusterConnection,
+    scripts: [Script; 2],
+}
+
+impl Scripted {
+    pub(crate) async fn connect(urls: Vec<String>) -> Self {
+        let connection = ClusterClient::new(urls).unwrap().get_async_connection().await.unwrap();
+        let acquire = "return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', 30000) and 1 or 0";
+        Self { connection, scripts: [acquire, RELEASE].map(Script::new) }
+    }
+
+    async fn run(&self, script: &Script, key: &str, token: &[u8]) {
+        let mut connection = self.connection.clone();
+        assert!(script.key(key).arg(token).invoke_async::<bool>(&mut connection).await.unwrap());
+    }
+}
+
+impl Lock for Scripted {
+    async fn cycle(&self, turn: Turn) -> Option<Instant> {
+        let (key, token) = (format!("bench:{turn}"), rand::random::<[u8; 16]>());
+        self.run(&self.scripts[0], &key, &token).await;
+        let entered = turn.work();
+        self.run(&self.scripts[1], &key, &token).await;
+        entered
+    }
+}
+
 /// `SET NX PX` and a release script on one multiplexed connection, polling each millisecond.
 pub(crate) struct ByHand {
     connection: MultiplexedConnection,
@@ -51,8 +86,7 @@ pub(crate) struct ByHand {
 
 impl ByHand {
     pub(crate) async fn connect(url: &str) -> Self {
-        let release = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0";
-        Self { connection: connect(url).await, release: Script::new(release) }
+        Self { connection: connect(url).await, release: Script::new(RELEASE) }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::distance::Distance;
 use crate::driver::{Shape, runtime};
 use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
-use crate::rivals::{ByHand, Rslock};
+use crate::rivals::{ByHand, Rslock, Scripted};
 use crate::server_stats::ServerStats;
 use crate::{compile, etcd, held, layer, lockctl, mysql, postgres, queue, sqlite};
 
@@ -237,6 +237,9 @@ fn cluster(plan: Plan) -> Result<()> {
         Race::new(title, Some(ServerStats::of(cluster.nodes().iter().map(RedisNode::address))))
             .enter("ours", Shape::distinct(callers), async || Attribute(on_redis(&url).await))
             .enter("rslock", Shape::distinct(callers), async || Rslock::cluster(nodes.clone()))
+            .enter("scripted", Shape::distinct(callers), async || {
+                Scripted::connect(nodes.clone()).await
+            })
             .run(plan);
     }
     Ok(())
