@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn a_crowd_is_expected_in_halves_unless_it_is_small_or_fills_batches() {
-        for (crowd, batches) in [(19, [19, 0]), (21, [11, 10]), (64, [32, 32]), (4096, [128, 128])] {
+        for (crowd, batches) in [(19, [19, 0]), (21, [11, 10]), (64, [32, 32]), (4096, [128, 128])]
+        {
             let mut company = after_answering(crowd);
             let sizes = [(); 2].map(|()| {
                 let expected = company.expected(128);
