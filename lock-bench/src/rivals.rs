@@ -48,18 +48,21 @@ impl Lock for Rslock {
     }
 }
 
-/// rslock's two commands on a cluster, but with its `SET` inside a script. No lock that has a queue
-/// or a fencing token can cost Redis less.
+/// rslock's two commands on a cluster, but with its `SET` inside a script. That is the least that
+/// a script call for each acquire can cost Redis.
 pub(crate) struct Scripted {
     connection: ClusterConnection,
-    scripts: [Script; 2],
+    acquire: Script,
+    release: Script,
 }
 
 impl Scripted {
     pub(crate) async fn connect(urls: Vec<String>) -> Self {
         let connection = ClusterClient::new(urls).unwrap().get_async_connection().await.unwrap();
-        let acquire = "return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', 30000) and 1 or 0";
-        Self { connection, scripts: [acquire, RELEASE].map(Script::new) }
+        let ttl = TTL.as_millis();
+        let set =
+            format!("return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', {ttl}) and 1 or 0");
+        Self { connection, acquire: Script::new(&set), release: Script::new(RELEASE) }
     }
 
     async fn run(&self, script: &Script, key: &str, token: &[u8]) {
@@ -71,9 +74,9 @@ impl Scripted {
 impl Lock for Scripted {
     async fn cycle(&self, turn: Turn) -> Option<Instant> {
         let (key, token) = (format!("bench:{turn}"), rand::random::<[u8; 16]>());
-        self.run(&self.scripts[0], &key, &token).await;
+        self.run(&self.acquire, &key, &token).await;
         let entered = turn.work();
-        self.run(&self.scripts[1], &key, &token).await;
+        self.run(&self.release, &key, &token).await;
         entered
     }
 }

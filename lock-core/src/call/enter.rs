@@ -1,6 +1,6 @@
 //! The way into a lock: check the request, re-enter what enclosing calls hold, acquire the rest.
 
-use std::mem::take;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -175,7 +175,7 @@ impl Call {
 
     fn find_reentries(&mut self) -> Result<Vec<Reentry>, LockError> {
         let mut reentries = Vec::new();
-        for key in take(&mut self.keys) {
+        for key in mem::take(&mut self.keys) {
             match reentry::reenter(&self.manager, &key, self.options.mode)? {
                 Some(reentry) if matches!(self.pick, Pick::Any) => {
                     self.keys.clear();
@@ -190,17 +190,23 @@ impl Call {
 
     /// Puts the call's keys in `frame`, and gives the fencing token of a single key.
     async fn take(&mut self, begun: &mut Begun, frame: &mut Frame) -> Result<u64, LockError> {
-        let (mut keys, reentries) = (take(&mut self.keys), &mut begun.reentries);
+        let (mut keys, reentries) = (mem::take(&mut self.keys), &mut begun.reentries);
         let acquire = self.acquire(begun.at, begun.nested);
         // The others are boxed, to keep the usual call's future small.
         let fence = match (&self.pick, self.once_per) {
             (Pick::All, None) if reentries.is_empty() && !keys.is_empty() => {
                 acquire.take(&mut keys).await.map(|acquired| keep(acquired, frame))
             }
-            (_, None) => Box::pin(self.pick(acquire, &mut keys, take(reentries), frame)).await,
+            (_, None) => Box::pin(self.pick(acquire, &mut keys, mem::take(reentries), frame)).await,
             (_, Some(period)) => {
-                Box::pin(self.once_in(period.get(), acquire, &mut keys, take(reentries), frame))
-                    .await
+                Box::pin(self.once_in(
+                    period.get(),
+                    acquire,
+                    &mut keys,
+                    mem::take(reentries),
+                    frame,
+                ))
+                .await
             }
         };
         let fence = fence.map_err(|error| self.fail(error, &mut begun.span))?;

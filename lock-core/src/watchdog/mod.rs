@@ -39,8 +39,8 @@ pub(crate) struct Watchdog {
 
 struct Started {
     runtime: Handle,
-    /// Leads to a task that spawns each. To spawn from another thread costs a system call.
-    chores: UnboundedSender<BoxFuture<'static, ()>>,
+    /// Leads to a task that spawns each chore. To spawn from another thread costs a system call.
+    spawner: UnboundedSender<BoxFuture<'static, ()>>,
 }
 
 /// What the thread works on.
@@ -137,7 +137,7 @@ impl Watchdog {
 
     /// Releases a key in the background.
     pub(crate) fn clear_away(&self, pending: PendingRelease) {
-        let Ok(Started { runtime, chores }) = self.started() else { return };
+        let Ok(Started { runtime, spawner }) = self.started() else { return };
         let (chore, shared) = (self.shared.chores.enter(), Arc::clone(&self.shared));
         let awaited = (!pending.is_released()).then(|| {
             let on_own_thread = shared.backend.clock == Clock::Real;
@@ -146,7 +146,7 @@ impl Watchdog {
         // Whatever broke the caller's connection may have broken the watchdog's too.
         let suspect = pending.has_failed() && shared.backend.capabilities.prepare_renewals;
         let check = suspect.then(|| Box::pin(shared.readiness.prepare(runtime)));
-        let _ = chores.send(Box::pin(async move {
+        let _ = spawner.send(Box::pin(async move {
             if let Some(check) = check {
                 let _ = within(shared.backend.patience, check).await;
             }
@@ -158,13 +158,13 @@ impl Watchdog {
 
 impl Started {
     fn on(runtime: Handle) -> Self {
-        let (chores, mut inbox) = unbounded_channel();
+        let (spawner, mut inbox) = unbounded_channel();
         runtime.spawn(async move {
             while let Some(chore) = inbox.recv().await {
                 tokio::spawn(chore);
             }
         });
-        Self { runtime, chores }
+        Self { runtime, spawner }
     }
 }
 

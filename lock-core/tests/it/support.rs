@@ -227,9 +227,8 @@ fn a_crowd_gets_its_answers_while_the_worker_that_has_them_is_blocked() {
         (answers, batcher)
     }));
     let (answers, _batcher) = answers.unwrap();
-    let (report, answered) = std::sync::mpsc::channel();
-    std::thread::spawn(move || report.send(self::runtime().block_on(answers)));
-    let answers = answered.recv_timeout(std::time::Duration::from_secs(20));
+    let patience = std::time::Duration::from_secs(20);
+    let answers = self::runtime().block_on(async { tokio::time::timeout(patience, answers).await });
     unblock.send(()).expect("a worker is blocked");
     assert!(answers.expect("no answers").into_iter().map(Result::unwrap).eq(0..100));
 }

@@ -4,12 +4,12 @@
 //! that are ready, falls asleep, and is roused again, which costs more than the calls themselves.
 //! It does so only once for the wakers that have yielded, so the answers go out from one of those.
 
+use std::future::pending;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::yield_now;
@@ -60,13 +60,14 @@ impl<Answer: Send + 'static> Delivery<Answer> {
         let _ = pin!(yield_now()).poll(&mut Context::from_waker(&waker));
     }
 
-    /// Sends what has waited too long. It must be polled after each `send`, and never ends.
-    pub(super) fn poll_overdue(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if self.is_timing && self.overdue.poll_unpin(context).is_ready() {
-            self.is_timing = false;
-            self.flush();
+    /// Ends once it has sent what has waited too long. It must be awaited after each `send`.
+    pub(super) async fn send_overdue(&mut self) {
+        if !self.is_timing {
+            return pending().await;
         }
-        Poll::Pending
+        self.overdue.as_mut().await;
+        self.is_timing = false;
+        self.flush();
     }
 }
 

@@ -49,7 +49,7 @@ pub(super) async fn drive<Call, Answer: Send + 'static, Sending: Future<Output =
         };
         open = tokio::select! {
             biased;
-            () = poll_fn(|context| delivery.poll_overdue(context)) => continue,
+            () = delivery.send_overdue() => continue,
             () = &mut reminder, if reminding => {
                 replies.values_mut().flatten().filter_map(Reply::remind).for_each(|wake| wake());
                 queue.remind();
