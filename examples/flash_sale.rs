@@ -119,7 +119,7 @@ async fn in_processes(shop: &Shop, part: &str) -> Result<()> {
         processes.push(first);
     }
     for mut process in processes {
-        process.wait().await?.success().then_some(()).ok_or("a buyer's process failed")?;
+        process.wait().await?.success().ok_or("a buyer's process failed")?;
     }
     Ok(())
 }

@@ -5,11 +5,12 @@ use std::process::Command;
 use lock_testkit::{EtcdCluster, MySqlServer, PostgresServer, RedisServer};
 
 fn flash_sale(store: Option<(&str, String)>) -> String {
-    let tests = std::env::current_exe().unwrap();
-    let mut sale =
-        Command::new(tests.parent().unwrap().with_file_name("examples").join("flash_sale"));
-    let output = sale.env_remove("LOCK_URL").env_remove("REDIS_URL").envs(store).output();
-    let output = output.expect("the examples are built by a plain `cargo test`");
+    let test = std::env::current_exe().unwrap();
+    // Cargo names no example's path, and keeps tests at a depth of its own choosing.
+    let mut places = test.ancestors().map(|folder| folder.join("examples/flash_sale"));
+    let example = places.find(|it| it.is_file()).expect("a plain `cargo test` builds the examples");
+    let mut sale = Command::new(example);
+    let output = sale.env_remove("LOCK_URL").env_remove("REDIS_URL").envs(store).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let report = String::from_utf8(output.stdout).unwrap();
     assert!(

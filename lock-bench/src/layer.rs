@@ -1,6 +1,5 @@
 //! A request handler that is locked by the tower layer, or by the attribute.
 
-use std::convert::Infallible;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use tower::{Layer, ServiceExt, service_fn};
 
 use crate::driver::{Lock, Turn};
 
-async fn handle(request: Request<Turn>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn handle(request: Request<Turn>) -> Result<Response<Full<Bytes>>, !> {
     request.body().work();
     Ok(Response::new(Full::new(Bytes::from_static(b"done"))))
 }

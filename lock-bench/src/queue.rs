@@ -9,7 +9,7 @@ use lock_core::{LockBackend, Mode};
 
 use crate::driver::{Sample, runtime};
 
-const LONG: Duration = Duration::from_secs(600);
+const LONG: Duration = Duration::from_mins(10);
 
 /// In each cycle one waiter joins and leaves, one joins and stays, and the holder hands over.
 pub(crate) fn churn(backend: impl LockBackend, waiters: usize, length: Duration) -> Sample {

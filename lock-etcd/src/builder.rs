@@ -14,7 +14,7 @@ use crate::format::layout::Layout;
 use crate::store::marker::Marker;
 use crate::url::{self, Pem, Target};
 
-const LONGEST_GRACE: Duration = Duration::from_secs(24 * 3600);
+const LONGEST_GRACE: Duration = Duration::from_hours(24);
 
 /// Options for an [`EtcdBackend`]. A mistake in any of them is reported on connecting.
 #[derive(Clone)]

@@ -20,5 +20,5 @@ limits! {
     pub(crate) const MAX_KEYS: usize = 1_000;
     pub(crate) const MAX_PERMITS: u32 = 100_000;
     pub(crate) const MIN_TTL: std::time::Duration = std::time::Duration::from_millis(50);
-    pub(crate) const MAX_TTL: std::time::Duration = std::time::Duration::from_secs(30 * 24 * 3600);
+    pub(crate) const MAX_TTL: std::time::Duration = std::time::Duration::from_hours(30 * 24);
 }

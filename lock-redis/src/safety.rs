@@ -11,7 +11,7 @@ pub(crate) const CONSULT_EVERY: Duration = Duration::from_secs(1);
 pub(crate) const PROVISIONAL_LASTS: Duration = Backing::lasts(CONSULT_EVERY);
 
 /// How long a replica that has gone may yet come back, on the other side of a split.
-pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(600);
+pub(crate) const REPLICA_MEMORY: Duration = Duration::from_mins(10);
 
 /// Who decides which server is the primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,7 +56,7 @@ fn children_do_not_share_a_lock(url: &str) {
 
 fn a_manager_in_use_refuses_and_its_locks_stay_with_the_parent(url: &str) {
     let locks = manager(url);
-    let take = |key| locks.lock(key).ttl(Duration::from_secs(300)).acquire_blocking();
+    let take = |key| locks.lock(key).ttl(Duration::from_mins(5)).acquire_blocking();
     let mut guards = vec![take("dropped").unwrap(), take("released").unwrap()];
     let refusal = in_child(|| {
         assert_eq!(runtime().block_on(guards[0].lost()), LossReason::Forked);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 /// The time between one backend's sweeps.
-pub const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+pub const SWEEP_PERIOD: Duration = Duration::from_mins(1);
 
 /// Asked at each acquire, so that an idle backend sends nothing.
 #[derive(Debug, Default)]

@@ -172,7 +172,7 @@ impl LockBackend for MemoryBackend {
             // A paused runtime skips each pause of a real wait, and so races ahead.
             let ahead =
                 tokio::time::Instant::now().into_std().saturating_duration_since(Instant::now());
-            if ahead > Duration::from_secs(60 * 60) {
+            if ahead > Duration::from_hours(1) {
                 return Err(BackendError::refused(PAUSED));
             }
         }

@@ -1,5 +1,6 @@
 //! Ways for a test to see what has happened, without sleeping and hoping.
 
+use std::mem::DropGuard;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -32,14 +33,6 @@ pub struct Occupant {
     call: JoinHandle<Result<(), LockError>>,
 }
 
-struct Leave(Arc<AtomicBool>);
-
-impl Drop for Leave {
-    fn drop(&mut self) {
-        self.0.store(false, Ordering::SeqCst);
-    }
-}
-
 impl Occupant {
     /// Runs `request` in a task of its own, and waits until its body has started.
     ///
@@ -49,11 +42,12 @@ impl Occupant {
     /// # Cancel safety
     /// The task runs on.
     pub async fn enter(request: LockRequest) -> Self {
-        let (inside, (entered, entry)) = (Arc::default(), tokio::sync::oneshot::channel());
-        let leave = Leave(Arc::clone(&inside));
+        let (inside, (entered, entry)) =
+            (Arc::new(AtomicBool::new(false)), tokio::sync::oneshot::channel());
+        let leave = DropGuard::new(Arc::clone(&inside), |it| it.store(false, Ordering::SeqCst));
         let call = tokio::spawn(request.run(|_| async move {
             let leave = leave;
-            leave.0.store(true, Ordering::SeqCst);
+            leave.store(true, Ordering::SeqCst);
             let _ = entered.send(());
             std::future::pending().await
         }));

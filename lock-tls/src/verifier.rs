@@ -78,7 +78,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         // rustls itself reads only version 3 certificates, and home-made ones are often version 1.
         let key = Certificate::from_der(certificate)
-            .and_then(|parsed| parsed.tbs_certificate.subject_public_key_info.to_der())
+            .and_then(|parsed| parsed.tbs_certificate().subject_public_key_info().to_der())
             .map_err(|_| CertificateError::BadEncoding)?;
         crypto::verify_tls13_signature_with_raw_key(
             message,
@@ -95,7 +95,7 @@ impl ServerCertVerifier for Verifier {
 
 fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
     let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
-    let validity = parsed.tbs_certificate.validity;
+    let validity = parsed.tbs_certificate().validity();
     match now.as_secs() {
         now if now < validity.not_before.to_unix_duration().as_secs() => {
             Err(CertificateError::NotValidYet)

@@ -54,7 +54,7 @@ impl Options {
     /// Some are left. The error lists those that are `known`.
     pub fn finish(self, known: &str) -> Result<(), Mistake> {
         let unknown = || Mistake::of_escaping(&format!("it has an option other than {known}"));
-        self.0.is_empty().then_some(()).ok_or_else(unknown)
+        self.0.is_empty().ok_or_else(unknown)
     }
 }
 

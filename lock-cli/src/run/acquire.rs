@@ -1,6 +1,5 @@
 //! Waiting for the lock, in a way that a user can watch and interrupt.
 
-use std::convert::Infallible;
 use std::io::{IsTerminal, stderr};
 use std::time::{Duration, Instant};
 
@@ -74,9 +73,9 @@ fn request(locks: &LockManager, args: &RunArgs) -> LockRequest {
 }
 
 /// On a terminal, says who is in the way, and again whenever that changes.
-async fn narrate(locks: &LockManager, key: &str) -> Infallible {
+async fn narrate(locks: &LockManager, key: &str) -> ! {
     if !stderr().is_terminal() {
-        return std::future::pending().await;
+        std::future::pending::<()>().await;
     }
     sleep(Duration::from_millis(200)).await;
     let mut told = None;

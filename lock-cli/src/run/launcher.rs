@@ -3,7 +3,6 @@
 //! It stops itself first, so that the keeper knows its group, and the terminal is its own, before
 //! any of the command runs.
 
-use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -42,7 +41,7 @@ pub(super) fn serve(mut arguments: impl Iterator<Item = OsString>) -> Failure {
     let (Some(parent), Some(program)) = (arguments.next(), arguments.next()) else {
         return Failure::new(Status::Usage, "the launcher needs a parent and a command");
     };
-    let launch = || -> io::Result<Infallible> {
+    let launch = || -> io::Result<!> {
         // Covers the command itself, even if the keeper is killed along with `lockctl`.
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;

@@ -11,7 +11,7 @@ use lock_testkit::{
 use tokio::time::timeout;
 
 /// No renewal falls due during a test, so whatever a holder hears, it was told.
-const LONG: Duration = Duration::from_secs(3600);
+const LONG: Duration = Duration::from_hours(1);
 
 /// Gives `case` two clients of each store.
 async fn on_each_store(case: impl AsyncFn(LockManager, LockManager)) {

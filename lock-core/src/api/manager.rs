@@ -71,7 +71,7 @@ impl LockManager {
     }
 
     pub(super) fn into_lock(self, key: impl Into<String>) -> LockRequest {
-        LockRequest::new(self.state, Keys::from_buf([key.into()]))
+        LockRequest::new(self.state, Keys::inline([key.into()]))
     }
 
     pub(super) fn into_lock_all(

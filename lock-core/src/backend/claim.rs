@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::dispatch::{Attempt, Dispatch};
 use super::mode::Mode;
@@ -201,7 +201,7 @@ impl Claim {
     /// each would otherwise make its own.
     pub fn draw_owners<'a>(claims: impl Iterator<Item = &'a Self> + Clone) {
         let undrawn = claims.map(|claim| &claim.claimant.owner).filter(|it| it.get().is_none());
-        let mut room: SmallVec<[_; 8]> = smallvec![[0; 16]; undrawn.clone().count()];
+        let mut room: SmallVec<_, 8> = undrawn.clone().map(|_| [0; 16]).collect();
         if !room.is_empty() {
             for (owner, token) in undrawn.zip(OwnerToken::draw(&mut room)) {
                 let _ = owner.set(token);

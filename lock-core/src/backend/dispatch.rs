@@ -26,7 +26,7 @@ impl Dispatch {
     #[inline]
     pub(super) fn send(&self, Attempt(attempt): Attempt) -> bool {
         let is_present = |now: u32| (now - now % STATES == attempt).then_some(attempt + SENT);
-        self.0.fetch_update(Relaxed, Relaxed, is_present).is_ok()
+        self.0.try_update(Relaxed, Relaxed, is_present).is_ok()
     }
 
     /// Moves on to the next attempt, and says whether this one may have been sent.

@@ -21,7 +21,7 @@ use crate::lease::LeaseOptions;
 use crate::meters::{Ending, Meters};
 use crate::time::{Length, Tick};
 
-pub(crate) type Keys = SmallVec<[String; 1]>;
+pub(crate) type Keys = SmallVec<String, 1>;
 
 /// Everything that a caller asked for.
 #[derive(Clone)]

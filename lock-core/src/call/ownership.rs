@@ -23,7 +23,7 @@ pub(crate) struct Ownership {
 /// Keys on their way back to the store. Any that are not released when this drops go to the watchdog.
 struct Departure<'a> {
     watchdog: &'a Watchdog,
-    releases: SmallVec<[PendingRelease; 1]>,
+    releases: SmallVec<PendingRelease, 1>,
     /// Until when the leases were good. After that, a missing key proves no loss.
     valid_until: Tick,
     loss: Option<Loss>,

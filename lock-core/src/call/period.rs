@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 /// How long past its end a period is remembered, for callers whose clocks are behind.
-const LEAST_MEMORY: Duration = Duration::from_secs(60);
-const MOST_MEMORY: Duration = Duration::from_secs(3600);
+const LEAST_MEMORY: Duration = Duration::from_mins(1);
+const MOST_MEMORY: Duration = Duration::from_hours(1);
 
 /// What [`Period::key`] adds to a key at most.
 pub(super) const SUFFIX_BYTES: usize = 21;
@@ -37,7 +37,7 @@ mod tests {
 
     #[test]
     fn an_hour_is_named_by_its_start_and_remembered_for_one_more() {
-        let (secs, hour) = (Duration::from_secs, Duration::from_secs(3600));
+        let (secs, hour) = (Duration::from_secs, Duration::from_hours(1));
         for (now, key, left) in [
             (7200, "job@7200000", 3600),
             (10_799, "job@7200000", 1),

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::mem::DropGuard;
 use std::sync::Arc;
 
 use tokio::task;
@@ -111,19 +112,13 @@ impl Frame {
 
     /// Runs `poll` with this frame on the chain.
     pub(crate) fn enclose<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        struct Restore<'a>(&'a mut Frame);
-
-        impl Drop for Restore<'_> {
-            fn drop(&mut self) {
-                if let Some((_, frame)) = CHAIN.with_borrow_mut(Vec::pop) {
-                    *self.0 = frame;
-                }
-            }
-        }
-
         let locked = self.own.is_some() || self.nesting.is_some();
         CHAIN.with_borrow_mut(|chain| chain.push((task::try_id(), std::mem::take(self))));
-        let _restore = Restore(self);
+        let _restore = DropGuard::new(self, |this| {
+            if let Some((_, frame)) = CHAIN.with_borrow_mut(Vec::pop) {
+                *this = frame;
+            }
+        });
         stealing::marked(|| if locked { in_body::as_body(poll) } else { poll() })
     }
 

@@ -1,6 +1,7 @@
 //! Whether this thread is polling a locked body, so that an error can tell where it arose.
 
 use std::cell::Cell;
+use std::mem::DropGuard;
 
 thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
 
@@ -9,14 +10,6 @@ pub(crate) fn is_inside_body() -> bool {
 }
 
 pub(crate) fn as_body<T>(poll: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            INSIDE.set(self.0);
-        }
-    }
-
-    let _restore = Restore(INSIDE.replace(true));
+    let _restore = DropGuard::new(INSIDE.replace(true), |was| INSIDE.set(was));
     poll()
 }

@@ -130,7 +130,7 @@ macro_rules! keyed {
 impl LockError {
     /// The key that the error is about, if it is about one.
     pub fn key(&self) -> Option<&str> {
-        let keyed!(key, _) = self else { return None };
+        let keyed!(key, _context) = self else { return None };
         Some(key.as_str()).filter(|key| !key.is_empty())
     }
 

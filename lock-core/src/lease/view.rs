@@ -22,7 +22,7 @@ pub enum ManyKeys {}
 
 /// The holds that a call runs under: its own, and those of enclosing calls that it re-entered.
 #[derive(Clone, Default)]
-pub(crate) struct Holds(pub(crate) SmallVec<[Arc<Hold>; 1]>);
+pub(crate) struct Holds(pub(crate) SmallVec<Arc<Hold>, 1>);
 
 impl Holds {
     pub(crate) fn loss(&self) -> Option<Loss> {

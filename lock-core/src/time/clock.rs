@@ -12,18 +12,16 @@ static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// machine is suspended. On Unix, all the processes of a machine read it alike.
 #[inline]
 pub fn uptime() -> Duration {
-    #[cfg(unix)]
-    {
-        use nix::time::ClockId;
-
-        #[cfg(any(target_os = "linux", target_os = "android"))]
-        let clock = ClockId::CLOCK_BOOTTIME;
-        #[cfg(not(any(target_os = "linux", target_os = "android")))]
-        let clock = ClockId::CLOCK_MONOTONIC;
-        clock.now().expect("every Unix has this clock").into()
+    cfg_select! {
+        unix => {
+            let clock = cfg_select! {
+                any(target_os = "linux", target_os = "android") => nix::time::ClockId::CLOCK_BOOTTIME,
+                _ => nix::time::ClockId::CLOCK_MONOTONIC,
+            };
+            clock.now().expect("every Unix has this clock").into()
+        }
+        _ => EPOCH.elapsed(),
     }
-    #[cfg(not(unix))]
-    EPOCH.elapsed()
 }
 
 /// How many of `unit` it takes to cover `duration`, for a store whose time is coarser than ours.

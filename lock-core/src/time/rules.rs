@@ -50,7 +50,7 @@ pub(crate) const CONFIRM_CROSSED: Duration = Duration::from_millis(500);
 pub const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How long a lock is held before that is logged, unless the manager is told otherwise.
-pub(crate) const LONG_HOLD: Duration = Duration::from_secs(600);
+pub(crate) const LONG_HOLD: Duration = Duration::from_mins(10);
 
 /// How long one attempt may take: half of `store_timeout`, which leaves room for a new connection.
 pub(crate) fn patience(store_timeout: Duration) -> Duration {

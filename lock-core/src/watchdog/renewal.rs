@@ -23,8 +23,8 @@ pub(super) async fn renew(
     round: &RenewalRound,
 ) -> Option<Tick> {
     let renew_key = |index| renew_key(backend, readiness, hold, round, index);
-    let sent: SmallVec<[Tick; 1]> = match round.grants.len() {
-        1 => SmallVec::from_buf([renew_key(0).await?]),
+    let sent: SmallVec<Tick, 1> = match round.grants.len() {
+        1 => SmallVec::inline([renew_key(0).await?]),
         keys => {
             Box::pin(join_all((0..keys).map(renew_key))).await.into_iter().collect::<Option<_>>()?
         }

@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn it_admits_whom_the_shared_rule_admits() {
         use Mode::*;
-        let long = Duration::from_secs(60);
+        let long = Duration::from_mins(1);
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
             let all = [Exclusive, Shared, Shared, Permits(2), Permits(2), Permits(4), Observer];

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::format::entry::Entry;
 
 /// How long a claim is remembered after its last call. Some, such as a ticket's, are never released.
-const MEMORY: Duration = Duration::from_secs(60);
+const MEMORY: Duration = Duration::from_mins(1);
 
 const KEPT_WHEN_IDLE: usize = 1024;
 

@@ -7,7 +7,7 @@ use lock_etcd::EtcdBackend;
 use lock_testkit::{EtcdCluster, eventually};
 use tokio::sync::OnceCell;
 
-pub(crate) const LONG: Duration = Duration::from_secs(60);
+pub(crate) const LONG: Duration = Duration::from_mins(1);
 
 /// For tests that neither disturb it nor change its settings.
 pub(crate) async fn shared() -> &'static EtcdCluster {

@@ -4,7 +4,6 @@
 //! fault of the library can pass for a slow machine.
 
 use std::cell::RefCell;
-use std::convert::Infallible;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -13,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, bail};
 use futures_util::future::{join, join_all};
 use lock_connect::lock_etcd::rpc::{Connection, Member, Put, Txn};
-use lock_testkit::EtcdCluster;
+use lock_testkit::{EtcdCluster, RedisNode};
 use mysql_async::prelude::Queryable;
 use redis::aio::MultiplexedConnection;
 use tokio::time::{sleep, timeout};
@@ -48,29 +47,32 @@ pub(crate) async fn probed<T>(
     (outcome, lags.take())
 }
 
-async fn probe(deployment: &Deployment, lags: &Lags) -> Infallible {
-    let nodes = match &deployment.servers {
+async fn probe(deployment: &Deployment, lags: &Lags) -> ! {
+    match &deployment.servers {
         Servers::Standalone(server) => {
-            return watch(async || Ok(server.connection().await?), ping, lags).await;
+            watch(async || Ok(server.connection().await?), ping, lags).await
         }
-        Servers::Sql(_) | Servers::SqlPair(_) => return sql(deployment, lags).await,
-        Servers::Sqlite(directory) => return disk(directory.path(), lags).await,
+        Servers::Sql(_) | Servers::SqlPair(_) => sql(deployment, lags).await,
+        Servers::Sqlite(directory) => disk(directory.path(), lags).await,
         Servers::Pgbouncer(pooler, _) => {
-            return join(sql(deployment, lags), process(pooler.pid(), lags)).await.0;
+            join(sql(deployment, lags), process(pooler.pid(), lags)).await.0
         }
-        Servers::Etcd(cluster) => return etcd(cluster, lags).await,
-        Servers::Pair(pair) => vec![pair.primary(), pair.replica()],
-        group => group.group_nodes().iter().collect(),
-    };
-    let watches = nodes.iter().map(|node| watch(async || Ok(node.connection().await?), ping, lags));
-    join_all(watches).await[0]
+        Servers::Etcd(cluster) => etcd(cluster, lags).await,
+        Servers::Pair(pair) => redis_nodes([pair.primary(), pair.replica()], lags).await,
+        group => redis_nodes(group.group_nodes(), lags).await,
+    }
+}
+
+async fn redis_nodes(nodes: impl IntoIterator<Item = &RedisNode>, lags: &Lags) -> ! {
+    let each = |node| watch(async move || Ok(RedisNode::connection(node).await?), ping, lags);
+    join_all(nodes.into_iter().map(each)).await[0]
 }
 
 async fn ping(connection: &mut MultiplexedConnection) -> Result<()> {
     Ok(redis::cmd("PING").exec_async(connection).await?)
 }
 
-async fn sql(deployment: &Deployment, lags: &Lags) -> Infallible {
+async fn sql(deployment: &Deployment, lags: &Lags) -> ! {
     let postgres = async || match &*deployment.sql_server()? {
         SqlServer::Postgres(server) => Ok(server.database().connection().await?),
         SqlServer::MySql(_) => bail!("it is MySQL"),
@@ -83,13 +85,14 @@ async fn sql(deployment: &Deployment, lags: &Lags) -> Infallible {
         SqlServer::Postgres(_) => bail!("it is PostgreSQL"),
     };
     if deployment.sql_server().is_ok_and(|server| matches!(*server, SqlServer::MySql(_))) {
-        return watch(mysql, async |client| Ok(client.query_drop(PROBE_WRITE).await?), lags).await;
+        watch(mysql, async |client| Ok(client.query_drop(PROBE_WRITE).await?), lags).await
+    } else {
+        watch(postgres, async |client| Ok(client.batch_execute(COMMIT).await?), lags).await
     }
-    watch(postgres, async |client| Ok(client.batch_execute(COMMIT).await?), lags).await
 }
 
 /// Writes through each member, with the library's transport but none of its logic.
-async fn etcd(cluster: &EtcdCluster, lags: &Lags) -> Infallible {
+async fn etcd(cluster: &EtcdCluster, lags: &Lags) -> ! {
     let put = Put { key: "probe".into(), ..Put::default() };
     let write = Txn { success: vec![put.into()], ..Txn::default() };
     let watches = cluster.members().iter().map(async |member| {
@@ -102,7 +105,7 @@ async fn etcd(cluster: &EtcdCluster, lags: &Lags) -> Infallible {
 }
 
 /// Waits for the disk, as a checkpoint does.
-async fn disk(directory: &Path, lags: &Lags) -> Infallible {
+async fn disk(directory: &Path, lags: &Lags) -> ! {
     let flush = async |file: &mut File| Ok(file.write_at(b"probe", 0).and(file.sync_data())?);
     watch(async || Ok(File::create(directory.join("probe"))?), flush, lags).await
 }
@@ -112,7 +115,7 @@ async fn watch<C>(
     connect: impl AsyncFn() -> Result<C>,
     ask: impl AsyncFn(&mut C) -> Result<()>,
     lags: &Lags,
-) -> Infallible {
+) -> ! {
     let mut kept = None;
     loop {
         let due = Time::now() + BEAT;
@@ -131,7 +134,7 @@ async fn watch<C>(
 }
 
 /// For a process with one thread that the other probes pass by.
-async fn process(pid: Option<u32>, lags: &Lags) -> Infallible {
+async fn process(pid: Option<u32>, lags: &Lags) -> ! {
     let mut queue = pid.map(|pid| RunQueue::of(format!("/proc/{pid}")));
     loop {
         sleep(BEAT).await;

@@ -80,7 +80,7 @@ async fn a_number_out_of_range_is_invalid_and_names_its_option() {
             let message = error.to_string();
             assert!(message.contains(option) && message.contains("the:"), "{message}");
         }
-        assert!(store.locked_keys().is_empty());
+        assert_eq!(store.locked_keys(), [""; 0]);
     })
     .await;
 }
@@ -274,7 +274,7 @@ async fn a_manager_is_owned_borrowed_or_shared_and_beats_the_scope() {
         shared((Arc::new(locks),)).await.unwrap();
         made(&store).await.unwrap();
         assert_eq!(store.locked_keys(), ["field", "borrowed", "arc", "made"]);
-        assert!(in_scope.locked_keys().is_empty());
+        assert_eq!(in_scope.locked_keys(), [""; 0]);
     })
     .await;
 }

@@ -87,6 +87,26 @@ async fn a_body_may_only_succeed_only_fail_or_never_reach_its_end() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_daemon_that_ends_only_with_its_lock_may_say_so() {
+    #[distributed_lock(key = "k", max_hold = 5)]
+    async fn never() -> Locked<!> {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    }
+    #[distributed_lock(key = "k", max_hold = 5)]
+    async fn infallible() -> Locked<std::convert::Infallible> {
+        std::future::pending().await
+    }
+
+    with_store(async |_| {
+        let (Err(first), Err(second)) = (never().await, infallible().await);
+        assert!(first.is_lost() && second.is_lost());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn anyhow_carries_the_bodys_errors_and_the_locks() {
     #[distributed_lock(key = "k", wait = 0)]
     async fn parse(text: &str) -> anyhow::Result<u8> {

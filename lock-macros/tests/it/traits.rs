@@ -62,7 +62,7 @@ async fn under_async_trait_the_lock_covers_the_awaited_body() {
     with_store(async |store| {
         let warehouse: &dyn Shipping = &Warehouse { store: store.clone(), name: "north" };
         let call = warehouse.ship(1);
-        assert!(store.locked_keys().is_empty());
+        assert_eq!(store.locked_keys(), [""; 0]);
         assert!(call.await.unwrap());
         assert!(!store.is_locked("north:1"));
         assert!(warehouse.by_default(1).await.unwrap());

@@ -9,7 +9,7 @@ use lock_mysql::mysql_async::prelude::Queryable;
 use lock_testkit::{MySqlDatabase, MySqlServer};
 use tokio::sync::OnceCell;
 
-pub(crate) const LONG: Duration = Duration::from_secs(60);
+pub(crate) const LONG: Duration = Duration::from_mins(1);
 
 /// For tests that neither crash it nor change its settings.
 pub(crate) async fn server() -> &'static MySqlServer {

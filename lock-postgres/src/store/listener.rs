@@ -1,6 +1,5 @@
 //! Hears hand-offs from other processes, through LISTEN on a connection of its own.
 
-use std::convert::Infallible;
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -74,7 +73,7 @@ impl Line {
         }
     }
 
-    async fn listen(self: &Arc<Self>, connections: &Connections) -> Result<Infallible, Failure> {
+    async fn listen(self: &Arc<Self>, connections: &Connections) -> Result<!, Failure> {
         let (probe, opened) = (random_id().to_string(), uptime());
         let (line, expected) = (Arc::clone(self), probe.clone());
         let hear = move |payload: &str| match parse_notice(payload) {
@@ -101,7 +100,7 @@ impl Line {
         connections: &Connections,
         probe: &str,
         opened: Duration,
-    ) -> Result<Infallible, Failure> {
+    ) -> Result<!, Failure> {
         let channel = channel_name(self.channel);
         timeout(USUAL_PATIENCE, client.batch_execute(&format!("LISTEN {channel}"))).await??;
         let message = [(&channel as _, Type::TEXT), (&probe as _, Type::TEXT)];

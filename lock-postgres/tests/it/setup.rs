@@ -10,7 +10,7 @@ use lock_testkit::{PostgresDatabase, PostgresServer};
 use tokio::sync::OnceCell;
 use tokio_postgres::Client;
 
-pub(crate) const LONG: Duration = Duration::from_secs(60);
+pub(crate) const LONG: Duration = Duration::from_mins(1);
 
 /// For tests that do not crash it.
 pub(crate) async fn server() -> &'static PostgresServer {

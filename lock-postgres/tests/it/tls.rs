@@ -7,7 +7,8 @@ use lock_postgres::rustls::{ClientConfig, RootCertStore};
 use lock_postgres::{PostgresBackend, PostgresBackendBuilder, deadpool_postgres};
 use lock_testkit::PostgresServer;
 use tokio_postgres::config::SslMode;
-use x509_cert::der::{DecodePem, EncodePem};
+use x509_cert::der::{Any, Decode, DecodePem, Encode, EncodePem};
+use x509_cert::{Certificate, Version};
 
 use crate::setup::*;
 
@@ -132,9 +133,13 @@ async fn a_unix_socket_needs_no_tls_whatever_the_mode() {
 async fn the_default_accepts_a_version_1_certificate() {
     let secure = PostgresServer::builder().tls().start().await.unwrap();
     let pem = &secure.certificates().unwrap().server_certificate;
-    let mut certificate = x509_cert::Certificate::from_pem(pem).unwrap();
-    certificate.tbs_certificate.version = x509_cert::Version::V1;
-    certificate.tbs_certificate.extensions = None;
+    let fields = |sequence: &[u8]| Vec::<Any>::from_der(sequence).unwrap();
+    let mut parts = fields(&Certificate::from_pem(pem).unwrap().to_der().unwrap());
+    // The first field of the signed part is the version, and the last has the extensions.
+    let signed = fields(&parts[0].to_der().unwrap());
+    parts[0] = Any::encode_from(&signed[1..signed.len() - 1].to_vec()).unwrap();
+    let certificate = Certificate::from_der(&parts.to_der().unwrap()).unwrap();
+    assert_eq!(certificate.tbs_certificate().version(), Version::V1);
     let pem = certificate.to_pem(Default::default()).unwrap();
     upload(&secure, "server.crt", &pem).await;
     secure.restart().await.unwrap();

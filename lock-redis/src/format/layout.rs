@@ -3,6 +3,7 @@
 //! Helper keys contain the byte 0xFF, which UTF-8 never does, so no lock's key can alias one. Each
 //! carries a hash tag that puts it in the cluster slot of the plain key that it serves.
 
+use core::fmt::NumBuffer;
 use std::sync::LazyLock;
 
 use crc::{CRC_16_XMODEM, Crc, Table};
@@ -14,10 +15,10 @@ pub(crate) type Slot = u16;
 
 /// For each slot, the least number whose decimal digits hash to it, with spaces after it.
 static TAGS: LazyLock<Vec<[u8; 6]>> = LazyLock::new(|| {
-    let (mut tags, mut digits) = (vec![*b"      "; SLOTS], itoa::Buffer::new());
+    let (mut tags, mut digits) = (vec![*b"      "; SLOTS], NumBuffer::new());
     let mut missing = SLOTS;
     for number in 0_u32.. {
-        let number = digits.format(number);
+        let number = number.format_into(&mut digits);
         let tag = &mut tags[usize::from(hash(0, number))];
         if tag[0] == b' ' {
             tag[..number.len()].copy_from_slice(number.as_bytes());

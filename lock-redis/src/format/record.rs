@@ -4,6 +4,8 @@
 //!
 //! The scripts rely on the owner being characters 6 to 37, and the token the last 16.
 
+use core::fmt::NumBuffer;
+
 use lock_core::backend::{Claim, OwnerToken};
 use lock_core::{Caller, HolderState, Mode};
 
@@ -22,11 +24,12 @@ pub(crate) fn write_description(out: &mut Vec<u8>, claim: &Claim) {
         Mode::Observer => out.extend_from_slice(b"|o"),
         Mode::Permits(permits) => {
             out.extend_from_slice(b"|p");
-            out.extend_from_slice(itoa::Buffer::new().format(permits).as_bytes());
+            out.extend_from_slice(permits.format_into(&mut NumBuffer::new()).as_bytes());
         }
         _ => out.extend_from_slice(b"|x"),
     }
-    for field in [itoa::Buffer::new().format(caller.process), &caller.host, &caller.function] {
+    for field in [caller.process.format_into(&mut NumBuffer::new()), &caller.host, &caller.function]
+    {
         out.push(b'|');
         // Only the label, which comes last, may contain the separator.
         out.extend(field.bytes().map(|byte| if byte == b'|' { b'_' } else { byte }));

@@ -1,5 +1,6 @@
 //! Packs calls into script invocations.
 
+use core::fmt::NumBuffer;
 use std::time::Duration;
 
 use lock_core::Mode;
@@ -114,7 +115,9 @@ impl Packer<'_> {
             args.push(|out| record::write_description(out, claim));
             args.push(|out| {
                 for time in [claim.place().unwrap_or_default(), claim.alive_for()] {
-                    out.extend_from_slice(itoa::Buffer::new().format(millis(time)).as_bytes());
+                    out.extend_from_slice(
+                        millis(time).format_into(&mut NumBuffer::new()).as_bytes(),
+                    );
                     out.push(b' ');
                 }
                 out.extend(claim.ticket().iter().flat_map(|it| format!("{it:016}").into_bytes()));

@@ -14,7 +14,7 @@ use crate::replicas::{outlives_a_failover, shrugs_off};
 use crate::support::{Admin, Occupant, TTL, cause, manager, newcomer, succeeds};
 use crate::unchecked::needs;
 
-const STEADY: Duration = Duration::from_secs(60);
+const STEADY: Duration = Duration::from_mins(1);
 
 async fn other_primary<'a>(cluster: &'a RedisCluster, key: &str) -> &'a RedisNode {
     let owner = cluster.primary_of(key).await.unwrap().address();

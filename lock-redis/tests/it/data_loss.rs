@@ -119,7 +119,7 @@ async fn thousands_of_distant_holders_all_stop_in_time() {
         let mut guards = Vec::new();
         for thousand in 0..many / 1000 {
             let keys = (0..1000).map(|n| format!("{keeps_marker}:{thousand}:{n}"));
-            let ttl = Duration::from_secs(300);
+            let ttl = Duration::from_mins(5);
             guards.extend(
                 try_join_all(keys.map(|key| a.lock(key).ttl(ttl).acquire())).await.unwrap(),
             );
@@ -150,7 +150,7 @@ async fn a_step_of_the_servers_clock_stops_holders_before_a_rival_enters() {
     }
 
     // A smaller step leaves the lease in the store, and takes time off it that must be put back.
-    let fixed = Occupant::enter(a.lock("k").ttl(Duration::from_secs(60)).renew(false)).await;
+    let fixed = Occupant::enter(a.lock("k").ttl(Duration::from_mins(1)).renew(false)).await;
     clocks.step_wall_clock(45.0);
     let left = async || admin(&server).await.ask::<i64>("PTTL lock:k").await;
     crate::support::eventually("the time is put back", async || left().await > 30_000).await;

@@ -25,7 +25,7 @@ async fn a_held_lock_and_its_client_follow_a_crash_of_the_primary() {
 async fn a_primary_that_is_cut_off_from_its_peers_grants_nothing() {
     // The sentinels go on naming it, and it soon reports that it has no replicas.
     let group =
-        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+        RedisSentinel::builder().failure_timeout(Duration::from_mins(1)).start().await.unwrap();
     let old_client = manager(&group.url()).await;
     let primary = group.primary().await.unwrap();
     primary.cut_off_from_peers().unwrap();
@@ -54,7 +54,7 @@ async fn a_demoted_primary_is_left_while_it_still_takes_writes() {
 #[tokio::test]
 async fn a_minority_of_frozen_nodes_stops_nothing() {
     let group =
-        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+        RedisSentinel::builder().failure_timeout(Duration::from_mins(1)).start().await.unwrap();
     for node in group.nodes() {
         Admin(node.connection().await.unwrap()).run(&documented_acl()).await;
     }
@@ -127,7 +127,7 @@ async fn sentinels_that_are_down_cost_no_lock_while_every_replica_answers() {
 #[tokio::test(flavor = "multi_thread")]
 async fn replicas_that_die_cost_no_lock_before_the_sentinels_notice() {
     let group =
-        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+        RedisSentinel::builder().failure_timeout(Duration::from_mins(1)).start().await.unwrap();
     let replicas = group.replicas().await.unwrap();
     shrugs_off(&group.url(), || replicas.iter().for_each(|one| one.freeze().unwrap())).await;
 }
@@ -135,7 +135,7 @@ async fn replicas_that_die_cost_no_lock_before_the_sentinels_notice() {
 #[tokio::test]
 async fn a_replica_that_is_not_announced_is_waited_for() {
     let group =
-        RedisSentinel::builder().failure_timeout(Duration::from_secs(60)).start().await.unwrap();
+        RedisSentinel::builder().failure_timeout(Duration::from_mins(1)).start().await.unwrap();
     for replica in group.replicas().await.unwrap() {
         Admin(replica.connection().await.unwrap()).run("CONFIG SET replica-announced no").await;
     }

@@ -12,7 +12,7 @@ use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
 
 /// A lease that no test outlasts: a lock that frees sooner was released.
-pub(crate) const LONG: Duration = Duration::from_secs(300);
+pub(crate) const LONG: Duration = Duration::from_mins(5);
 
 /// A lease that tests outlast. Its renewals have a second to spare on a busy machine.
 pub(crate) const TTL: Duration = Duration::from_millis(1500);

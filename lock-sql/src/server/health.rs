@@ -17,7 +17,7 @@ pub(super) const PROBE_EVERY: Duration = Duration::from_secs(3);
 pub(super) const PROVISIONAL_LASTS: Duration = Backing::lasts(PROBE_EVERY);
 
 /// How long a standby that has gone still counts as one that could be promoted.
-const STANDBY_MEMORY: Duration = Duration::from_secs(600);
+const STANDBY_MEMORY: Duration = Duration::from_mins(10);
 
 pub(super) struct Health {
     pub(super) monitor: Monitor,

@@ -8,7 +8,7 @@ use lock_sqlite::{SqliteBackend, SqliteBackendBuilder};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-pub(crate) const LONG: Duration = Duration::from_secs(3600);
+pub(crate) const LONG: Duration = Duration::from_hours(1);
 
 /// Where a file will be.
 pub(crate) struct Place {

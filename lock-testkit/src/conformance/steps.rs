@@ -8,7 +8,7 @@ use lock_core::{LockBackend, LockManager};
 use tokio::runtime::{Builder, Runtime};
 
 /// Long enough that it never runs out during a case.
-pub(super) const LONG: Duration = Duration::from_secs(60);
+pub(super) const LONG: Duration = Duration::from_mins(1);
 
 /// A lease that a case waits out.
 pub(super) const SHORT: Duration = Duration::from_millis(300);

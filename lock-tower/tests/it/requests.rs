@@ -88,10 +88,10 @@ async fn a_loss_stops_the_handler_unless_it_may_finish() {
 #[tokio::test]
 async fn options_reach_the_store() {
     let (store, layer) = store();
-    let hour = Duration::from_secs(3600);
+    let hour = Duration::from_hours(1);
     let handler = get(async |Extension(lease): Extension<Lease>| {
         let info = lock_core::LockManager::current().unwrap().inspect("a").await.unwrap();
-        format!("{} {}", info.holders[0].mode, lease.remaining() > Duration::from_secs(60))
+        format!("{} {}", info.holders[0].mode, lease.remaining() > Duration::from_mins(1))
     });
     let shared = layer.clone().shared().ttl(hour);
     assert_eq!(text(call(handler.clone(), shared, "/a").await).await, "shared true");

@@ -30,7 +30,7 @@ async fn a_client_that_disconnects_frees_its_lock_and_its_place() {
     let app = Router::new()
         .route("/handler", get(pending::<()>))
         .route("/stream", get(endless))
-        .layer(by_path(locks.clone()).ttl(Duration::from_secs(600)).wait(Duration::MAX));
+        .layer(by_path(locks.clone()).ttl(Duration::from_mins(10)).wait(Duration::MAX));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(axum::serve(listener, app).into_future());

@@ -11,7 +11,7 @@ use super::field::field;
 use crate::time::{Clock, uptime};
 
 /// How long a process's own reading is a reference. After that, drift could hide a step.
-const REFERENCE_LASTS: Duration = Duration::from_secs(60);
+const REFERENCE_LASTS: Duration = Duration::from_mins(1);
 
 /// The least step that is noticed from a process's own reference, in microseconds.
 const LEAST_STEP: i64 = 20_000;

@@ -3,7 +3,7 @@ use super::*;
 const PERIODS: Periods = Periods {
     restart_grace: Duration::from_secs(2),
     failover_grace: Duration::from_secs(10),
-    replica_memory: Duration::from_secs(600),
+    replica_memory: Duration::from_mins(10),
 };
 
 fn secs(seconds: f64) -> Duration {

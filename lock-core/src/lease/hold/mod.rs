@@ -34,7 +34,7 @@ pub(crate) struct Grant {
     pub(crate) unanswered: bool,
 }
 
-pub(crate) type Grants = SmallVec<[Grant; 1]>;
+pub(crate) type Grants = SmallVec<Grant, 1>;
 
 /// The end of a hold, and the key that caused it.
 #[derive(Clone)]
@@ -107,7 +107,7 @@ enum Phase {
 
 /// What the last user must clear away.
 pub(crate) struct Remains<T> {
-    pub(crate) keys: SmallVec<[T; 1]>,
+    pub(crate) keys: SmallVec<T, 1>,
     pub(crate) valid_until: Tick,
     pub(crate) started: Option<Tick>,
     pub(crate) timer: Tick,
@@ -134,7 +134,7 @@ impl Hold {
         let claimant = Arc::clone(&grant.claimant);
         let state = State {
             valid_until: grant.valid_until,
-            grants: SmallVec::from_buf([grant]),
+            grants: SmallVec::inline([grant]),
             phase: Phase::Acquiring { attended_until: Tick::NEVER },
             renewal: RenewalState::due_at(renew_at),
             timer: Tick::NEVER,
@@ -296,7 +296,7 @@ impl Hold {
         state.end.get_or_insert((LossReason::Released, 0));
         let started = state.started();
         let keys = match state.grants.as_slice() {
-            [only] => SmallVec::from_buf([to_release(only, started)]),
+            [only] => SmallVec::inline([to_release(only, started)]),
             many => many.iter().map(|grant| to_release(grant, started)).collect(),
         };
         let State { valid_until, timer, .. } = *state;

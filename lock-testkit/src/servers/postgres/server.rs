@@ -90,10 +90,10 @@ impl PostgresServer {
     /// If Docker refuses, or a process does not end.
     pub fn kill(&self) -> io::Result<()> {
         let Some(postmaster) = self.pid().map(Pid::from_u32) else { return self.host.kill() };
+        let mut system = System::new().map_err(io::Error::other)?;
         // Each child leads a session of its own, out of reach of a group kill. Stopped, the
         // postmaster neither starts another nor reaps one, so their ids stay theirs.
         self.host.freeze()?;
-        let mut system = System::new();
         let started = Instant::now();
         loop {
             let basics = ProcessRefreshKind::nothing().without_tasks();

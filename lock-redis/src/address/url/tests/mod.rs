@@ -29,7 +29,7 @@ fn urls_work_as_people_type_them() {
         (target.safety.restart_grace, target.safety.min_replicas),
         (Duration::from_millis(500), Some(2))
     );
-    assert_eq!(target.safety.failover_grace, Some(Duration::from_secs(60)));
+    assert_eq!(target.safety.failover_grace, Some(Duration::from_mins(1)));
     assert!(matches!(target.kind, Kind::Sentinel { name, .. } if name == "main"));
 }
 
