@@ -127,6 +127,17 @@ pub(crate) fn runtime(current_thread: bool) -> Runtime {
     builder.enable_all().build().expect("a tokio runtime")
 }
 
+/// Zero without the feature.
+fn allocations_in(work: impl FnOnce()) -> u64 {
+    cfg_select! {
+        feature = "allocations" => allocation_counter::measure(work).count_total,
+        _ => {
+            work();
+            0
+        }
+    }
+}
+
 pub(crate) fn drive<L: Lock>(
     shape: Shape,
     length: Duration,
@@ -139,10 +150,10 @@ pub(crate) fn drive<L: Lock>(
         connected.wait();
         let callers = (0..shape.callers)
             .map(|_| call_until_over(Arc::clone(&lock), shape, Arc::clone(&window)));
-        let allocations = allocation_counter::measure(|| {
+        let allocations = allocations_in(|| {
             waits = runtime.block_on(async { JoinSet::from_iter(callers).join_all().await });
         });
-        window.allocations.fetch_add(allocations.count_total, Ordering::Relaxed);
+        window.allocations.fetch_add(allocations, Ordering::Relaxed);
         runtime.block_on(async { drop(lock) });
         waits.concat()
     };

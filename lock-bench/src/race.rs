@@ -7,8 +7,8 @@ use crate::driver::{Lock, Sample, Shape, drive};
 use crate::server_stats::ServerStats;
 
 pub(crate) const HEADER: &str = "\
-| Workload | Entrant | Cycles/s | Spread | First entrant's ratio | Client CPU | Allocations | Redis CPU | Time |
-|---|---|--:|--:|--:|--:|--:|--:|--:|";
+| Workload | Entrant | Cycles/s | Spread | First entrant's ratio | Client CPU | First entrant's ratio | Allocations | Redis CPU | Time |
+|---|---|--:|--:|--:|--:|--:|--:|--:|--:|";
 
 /// The length of the extra round in which allocations are counted.
 const COUNTING: Duration = Duration::from_millis(150);
@@ -94,7 +94,12 @@ impl<'a> Race<'a> {
             let sorted = sorted(rounds.iter().map(|(sample, _)| sample.per_second));
             let rate = sorted[sorted.len() / 2];
             let spread = (sorted[sorted.len() - 1] - sorted[0]) / rate * 50.0;
-            let ratio = rates.first().map(|(_, first)| format!("{:.2}x", first / rate));
+            // Within each round, since the machine's slow spells last longer than that.
+            let ratio = |of: fn(&Sample) -> Option<f64>| {
+                let pairs = results[0].iter().zip(rounds).filter(|_| !rates.is_empty());
+                let ratios = pairs.filter_map(|((first, _), (own, _))| Some(of(first)? / of(own)?));
+                median(ratios).map(|ratio| format!("{ratio:.2}x")).unwrap_or_default()
+            };
             let cpu = self.stats.as_ref().and(median(rounds.iter().map(|(_, cpu)| *cpu)));
             let millis = |of: fn(&Sample) -> Option<Duration>| {
                 median(
@@ -104,13 +109,15 @@ impl<'a> Race<'a> {
             let wait = millis(|sample| sample.p99_wait).map(|it| format!("p99 wait {it:.1} ms"));
             let cycle = millis(|sample| sample.mean_cycle).map(|it| format!("cycle {it:.1} ms"));
             let client = millis(|sample| sample.cpu_per_cycle);
-            let counted = on_one_thread.as_ref().filter(|_| !plan.alone).map(|run| run(COUNTING));
+            let counts = cfg!(feature = "allocations") && !plan.alone;
+            let counted = on_one_thread.as_ref().filter(|_| counts).map(|run| run(COUNTING));
             let allocations = counted.map(|it| it.allocations as f64 / it.all_cycles as f64);
             println!(
-                "| {} | {name} | {rate:.0} | ±{spread:.0}% | {} | {} | {} | {} | {} |",
+                "| {} | {name} | {rate:.0} | ±{spread:.0}% | {} | {} | {} | {} | {} | {} |",
                 if rates.is_empty() { self.title } else { "" },
-                ratio.unwrap_or_default(),
+                ratio(|sample| Some(sample.per_second)),
                 client.map(|millis| format!("{:.2} µs", millis * 1e3)).unwrap_or_default(),
+                ratio(|sample| Some(sample.cpu_per_cycle?.as_secs_f64())),
                 allocations.map(|count| format!("{count:.1}")).unwrap_or_default(),
                 cpu.map(|micros| format!("{micros:.1} µs")).unwrap_or_default(),
                 wait.or(cycle).unwrap_or_default(),

@@ -112,7 +112,7 @@ impl Drop for Waiting {
 
 #[cfg(feature = "metrics")]
 mod sink {
-    use std::cell::RefCell;
+    use std::cell::{Cell, RefCell};
     use std::collections::BTreeMap;
     use std::time::Duration;
 
@@ -146,7 +146,22 @@ mod sink {
     }
 
     impl Series {
+        /// One call asks several times in a row.
+        #[inline]
         pub(super) fn of(name: &'static str) -> Self {
+            thread_local!(static LAST: Cell<Option<(&str, Series)>> = const { Cell::new(None) });
+
+            match LAST.get() {
+                Some((last, series)) if std::ptr::eq(last, name) => series,
+                _ => {
+                    let series = Self::find(name);
+                    LAST.set(Some((name, series)));
+                    series
+                }
+            }
+        }
+
+        fn find(name: &'static str) -> Self {
             static ALL: Mutex<BTreeMap<&'static str, Series>> = Mutex::new(BTreeMap::new());
             thread_local!(static SEEN: RefCell<FxHashMap<(usize, usize), Series>> = RefCell::default());
 

@@ -15,7 +15,7 @@ use super::ownership::Ownership;
 use super::stealing::{self, Descent};
 use crate::backend::Mode;
 use crate::error::{LockError, in_body};
-use crate::lease::{Lease, Reentered, ReenteredKey, Turn};
+use crate::lease::{Holds, Lease, Loss, Reentered, ReenteredKey, Turn};
 
 const UNKNOWN_DESCENT: &str = "this rayon worker holds the key in an enclosing call, and without the \
     program's symbols a nested call cannot be told from another job: strip no more than debuginfo";
@@ -83,6 +83,22 @@ impl Frame {
             hold: Arc::clone(&ownership.hold),
         });
         Some(Arc::new(Reentered { has_own: self.own.is_some(), keys: keys.collect() }))
+    }
+
+    /// Each hold once.
+    pub(crate) fn holds(&self) -> Holds {
+        let mut holds = Holds::default();
+        for Ownership { hold, .. } in self.ownerships() {
+            if !holds.0.iter().any(|listed| Arc::ptr_eq(listed, hold)) {
+                holds.0.push(Arc::clone(hold));
+            }
+        }
+        holds
+    }
+
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        let now = self.ownerships().next()?.hold.clock.now();
+        self.ownerships().find_map(|ownership| ownership.hold.loss(now))
     }
 
     pub(crate) fn manager(&self) -> Option<&Arc<ManagerState>> {

@@ -15,7 +15,7 @@ use super::manager_state::ManagerState;
 use super::reentry::Frame;
 use super::span::CallSpan;
 use crate::error::{LockError, LossReason};
-use crate::lease::{Holds, Lease, Loss};
+use crate::lease::{Lease, Loss};
 use crate::meters::Ending;
 
 /// What becomes of a running body when its lock is lost.
@@ -50,7 +50,6 @@ pub struct Section<K> {
 
 struct Running {
     frame: Frame,
-    holds: Holds,
     on_lost: OnLost,
     span: CallSpan,
     /// Made when the body first waits.
@@ -83,15 +82,8 @@ pin_project! {
 
 impl<K> Section<K> {
     pub(crate) fn new(frame: Frame, fence: u64, on_lost: OnLost, span: CallSpan) -> Self {
-        let mut holds = Holds::default();
-        for ownership in frame.ownerships() {
-            if !holds.0.iter().any(|hold| Arc::ptr_eq(hold, &ownership.hold)) {
-                holds.0.push(Arc::clone(&ownership.hold));
-            }
-        }
         let running = Running {
             frame,
-            holds,
             on_lost,
             span,
             ended: None,
@@ -109,8 +101,8 @@ impl<K> Section<K> {
 
     /// The lease that the body runs under.
     pub fn lease(&self) -> Lease<K> {
-        let Running { holds, frame, on_lost, .. } = &self.running;
-        let mut lease = Lease::new(holds.clone(), self.fence);
+        let Running { frame, on_lost, .. } = &self.running;
+        let mut lease = Lease::new(frame.holds(), self.fence);
         (lease.reentered, lease.finishes) = (frame.view(), *on_lost == OnLost::Finish);
         lease
     }
@@ -136,7 +128,7 @@ impl<K> Section<K> {
     /// It was lost, unless `on_lost` says to finish.
     pub fn run_blocking<T>(self, body: impl FnOnce() -> T) -> Result<T, LockError> {
         let mut running = self.running;
-        running.stopped_by = running.holds.loss().map(Box::new);
+        running.stopped_by = running.frame.loss().map(Box::new);
         let Running { span, frame, stopped_by, .. } = &mut running;
         let value = stopped_by.is_none().then(|| span.in_scope(|| frame.enclose(body)));
         running.leave_blocking().map(|()| value.expect("a body that was not stopped has a value"))
@@ -144,7 +136,7 @@ impl<K> Section<K> {
 
     /// The lease, unless the section holds nothing.
     pub fn lease_if_locked(&self) -> Option<Lease<K>> {
-        (!self.running.holds.0.is_empty()).then(|| self.lease())
+        self.running.frame.manager().map(|_| self.lease())
     }
 
     /// Runs the body and releases. It fails if the lock was lost, unless `on_lost` says otherwise.
@@ -222,9 +214,9 @@ impl Running {
         context: &mut Context<'_>,
         body: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> Poll<()> {
-        let Self { frame, holds, span, on_lost, ended, started, stopped_by, .. } = self;
+        let Self { frame, span, on_lost, ended, started, stopped_by, .. } = self;
         let cancels = *on_lost == OnLost::Cancel;
-        let mut loss = if cancels || !*started { holds.loss() } else { None };
+        let mut loss = if cancels || !*started { frame.loss() } else { None };
         if loss.is_none() {
             *started = true;
             let polled = span.in_scope(|| frame.enclose(|| body(context)));
@@ -232,7 +224,7 @@ impl Running {
                 return polled;
             }
             let ended = ended.get_or_insert_with(|| {
-                let holds = holds.clone();
+                let holds = frame.holds();
                 async move { holds.ended().await }.boxed()
             });
             loss = Some(ready!(ended.poll_unpin(context)));
@@ -246,7 +238,7 @@ impl Running {
             self.span.finish(Ending::Ok);
             return Ok(());
         };
-        let (loss, finished) = (self.holds.loss(), self.stopped_by.is_none());
+        let (loss, finished) = (self.frame.loss(), self.stopped_by.is_none());
         let left = match manager.backend.capabilities.virtual_time {
             // No thread can wait on virtual time, so what is not done at once is left to the watchdog.
             true => self.leave().now_or_never(),

@@ -11,7 +11,6 @@ mod waves;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -23,7 +22,7 @@ use self::waves::{WAVE, Waves};
 use crate::backend::timed::{TimedBackend, within};
 use crate::backend::{BackendError, Doubt, Holders, KeyFilter, check_timers};
 use crate::lease::{Hold, RenewalRound};
-use crate::sync::InFlight;
+use crate::sync::{Entered, InFlight};
 use crate::time::{Clock, Tick, rules};
 
 /// The most repeated releases under way at once, so that clean-up never crowds out a renewal.
@@ -39,9 +38,13 @@ pub(crate) struct Watchdog {
 
 struct Started {
     runtime: Handle,
-    /// Leads to a task that spawns each chore. To spawn from another thread costs a system call.
-    spawner: UnboundedSender<BoxFuture<'static, ()>>,
+    /// The thread spawns its own chores. From another, that costs a system call, and memory that
+    /// one thread takes and the other frees.
+    inbox: UnboundedSender<(PendingRelease, Option<Awaited>)>,
 }
+
+/// Keeps a shutdown, and the exit of the thread that let go, waiting for a release's first attempt.
+type Awaited = (Entered, Option<mpsc::Sender<()>>);
 
 /// What the thread works on.
 struct Shared {
@@ -77,9 +80,11 @@ impl Watchdog {
     fn started(&self) -> Result<&Started, BackendError> {
         self.shared.backend.check_process()?;
         let started = self.started.get_or_init(|| {
-            start(Arc::clone(&self.shared)).map(Started::on).map_err(|error| {
-                BackendError::refused(format!("the watchdog could not start: {error}"))
-            })
+            start(Arc::clone(&self.shared))
+                .map(|runtime| Started::on(runtime, Arc::clone(&self.shared)))
+                .map_err(|error| {
+                    BackendError::refused(format!("the watchdog could not start: {error}"))
+                })
         });
         started.as_ref().map_err(BackendError::clone)
     }
@@ -137,38 +142,61 @@ impl Watchdog {
 
     /// Releases a key in the background.
     pub(crate) fn clear_away(&self, pending: PendingRelease) {
-        let Ok(Started { runtime, spawner }) = self.started() else { return };
-        let (chore, shared) = (self.shared.chores.enter(), Arc::clone(&self.shared));
+        let Ok(Started { inbox, .. }) = self.started() else { return };
         let awaited = (!pending.is_released()).then(|| {
-            let on_own_thread = shared.backend.clock == Clock::Real;
-            (self.calls.enter(), on_own_thread.then(exit::delay_exit))
+            let on_own_thread = self.shared.backend.clock == Clock::Real;
+            (self.calls.enter(), on_own_thread.then(exit::delay_exit).flatten())
         });
-        // Whatever broke the caller's connection may have broken the watchdog's too.
-        let suspect = pending.has_failed() && shared.backend.capabilities.prepare_renewals;
-        let check = suspect.then(|| Box::pin(shared.readiness.prepare(runtime)));
-        let _ = spawner.send(Box::pin(async move {
-            if let Some(check) = check {
-                let _ = within(shared.backend.patience, check).await;
-            }
-            pending.clear_away(&shared.backend, &shared.retries, awaited).await;
-            drop(chore);
-        }));
+        let _ = inbox.send((pending, awaited));
     }
 }
 
 impl Started {
-    fn on(runtime: Handle) -> Self {
-        let (spawner, mut inbox) = unbounded_channel();
+    fn on(runtime: Handle, shared: Arc<Shared>) -> Self {
+        let (inbox, mut arrivals) = unbounded_channel();
+        // The thread outlasts the manager until all that was sent has been counted.
+        let reading = shared.chores.enter();
         runtime.spawn(async move {
-            while let Some(chore) = inbox.recv().await {
-                tokio::spawn(chore);
+            let mut burst = Vec::new();
+            while arrivals.recv_many(&mut burst, WAVE).await > 0 {
+                for (pending, awaited) in burst.drain(..) {
+                    tokio::spawn(Arc::clone(&shared).clear_away(pending, awaited));
+                }
             }
+            drop(reading);
         });
-        Self { runtime, spawner }
+        Self { runtime, inbox }
     }
 }
 
 impl Shared {
+    /// Drops `awaited` once the release has been tried, whatever came of it.
+    fn clear_away(
+        self: Arc<Self>,
+        mut pending: PendingRelease,
+        awaited: Option<Awaited>,
+    ) -> impl Future<Output = ()> {
+        let chore = self.chores.enter();
+        async move {
+            let backend = &*self.backend;
+            // Whatever broke the caller's connection may have broken the watchdog's too.
+            if pending.has_failed() && backend.capabilities.prepare_renewals {
+                let check = self.readiness.prepare(&Handle::current());
+                let _ = Box::pin(within(backend.patience, check)).await;
+            }
+            let began = backend.now();
+            if !pending.is_released() {
+                pending.release(backend, began, backend.patience).await;
+            }
+            drop(awaited);
+            if pending.needs_clearing() {
+                // Boxed, to keep the usual task small.
+                Box::pin(pending.persist(backend, &self.retries, began)).await;
+            }
+            drop(chore);
+        }
+    }
+
     async fn renew(self: Arc<Self>, hold: Arc<Hold>, round: RenewalRound) -> bool {
         let sent = renewal::renew(&self.backend, &self.readiness, &hold, &round).await;
         sent.inspect(|&sent| hold.end_round(&round, sent));

@@ -99,20 +99,14 @@ impl PendingRelease {
         None
     }
 
-    /// Drops `awaited` once the release has been tried, whatever came of it.
-    pub(super) async fn clear_away(
-        mut self,
+    /// Goes on after the first attempt, which `began` then.
+    pub(super) async fn persist(
+        &mut self,
         backend: &TimedBackend,
         retries: &Semaphore,
-        awaited: impl Send,
+        began: Tick,
     ) {
-        let now = backend.now();
-        if !self.released {
-            self.release(backend, now, backend.patience).await;
-        }
-        drop(awaited);
-
-        self.insist(backend, retries, now + self.lifetime).await;
+        self.insist(backend, retries, began + self.lifetime).await;
 
         // This release may have overtaken an acquire on another connection.
         if self.unanswered {

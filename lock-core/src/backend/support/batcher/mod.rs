@@ -85,7 +85,8 @@ impl<Call: Send + 'static, Answer: Send + 'static> Batcher<Call, Answer> {
         &self,
         call: Call,
     ) -> impl Future<Output = Result<Answer, BackendError>> + Unpin + use<Call, Answer> {
-        let (awaited, wanted) = self.queue.push(Priority::Holder, call, Reply::plain());
+        let (reply, awaited) = Reply::plain();
+        let wanted = self.queue.push(Priority::Holder, call, reply);
         wanted.into_iter().for_each(|wanted| wanted.waker.wake());
         awaited
     }
@@ -106,8 +107,8 @@ impl<Call: Send + 'static, Answer: Send + 'static> Batcher<Call, Answer> {
         priority: Priority,
         call: Call,
     ) -> impl Future<Output = Result<Answer, BackendError>> + Unpin + use<Call, Answer> {
-        let (awaited, wanted) = self.queue.push(priority, call, Reply::with_reminder());
-        match wanted {
+        let (reply, awaited) = Reply::with_reminder();
+        match self.queue.push(priority, call, reply) {
             Some(Wanted { waker, complete: true, .. }) => self.task.run_or_wake(waker),
             Some(Wanted { waker, .. }) => waker.wake(),
             None => {}

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 
 use super::load::Load;
-use super::reply::{Awaited, Reply};
+use super::reply::Reply;
 use crate::backend::claim::Claim;
 use crate::time::uptime;
 
@@ -63,31 +63,32 @@ impl<Call, Answer> End<Call, Answer> {
         (Self(Arc::clone(&queue)), Self(queue))
     }
 
-    /// Also gives the task, if that must now run.
+    /// Gives the task, if that must now run.
     pub(super) fn push(
         &self,
         priority: Priority,
         call: Call,
-        (reply, awaited): (Reply<Answer>, Awaited<Answer>),
-    ) -> (Awaited<Answer>, Option<Wanted>) {
+        reply: Reply<Answer>,
+    ) -> Option<Wanted> {
         let mut queue = self.0.lock();
         let waiting = queue.len();
         if priority == Priority::Newcomer && queue.load.is_too_much(waiting, uptime) {
-            return (Awaited::Refused, None);
+            reply.refuse();
+            return None;
         }
         // A call that is not queued drops `reply`, which its caller hears of.
         if queue.open {
             queue.jobs[priority as usize].push_back((call, reply));
         }
-        (awaited, queue.wanted.take_if(|wanted| waiting + 1 >= wanted.calls))
+        queue.wanted.take_if(|wanted| waiting + 1 >= wanted.calls)
     }
 
     pub(super) fn remind(&self) {
-        let mut queue = self.0.lock();
-        let replies = queue.jobs.iter_mut().flatten();
-        let wakes: Vec<_> = replies.filter_map(|(_, reply)| reply.remind()).collect();
+        let queue = self.0.lock();
+        let replies = queue.jobs.iter().flatten();
+        let wakers: Vec<_> = replies.filter_map(|(_, reply)| reply.remind()).collect();
         drop(queue);
-        wakes.into_iter().for_each(|wake| wake());
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     /// Ends when there are that many `calls`, or with false when the queue has closed.

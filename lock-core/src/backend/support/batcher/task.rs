@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Waker;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -51,7 +52,7 @@ pub(super) async fn drive<Call, Answer: Send + 'static, Sending: Future<Output =
             biased;
             () = delivery.send_overdue() => continue,
             () = &mut reminder, if reminding => {
-                replies.values_mut().flatten().filter_map(Reply::remind).for_each(|wake| wake());
+                replies.values().flatten().filter_map(Reply::remind).for_each(Waker::wake);
                 queue.remind();
                 reminding = false;
                 continue;
