@@ -9,7 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use crate::race::Standings;
 
 const WIDTH: i32 = 720;
-/// Ours and the two rivals. The bare client is no lock.
+/// Ours and the two rivals. The floor is no lock.
 const BARS: i32 = 3;
 const BAR: i32 = 20;
 const PANEL: i32 = 100;

@@ -6,6 +6,7 @@ mod compile;
 mod distance;
 mod driver;
 mod etcd;
+mod floor;
 mod held;
 mod jobs;
 mod layer;

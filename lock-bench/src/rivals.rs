@@ -54,29 +54,48 @@ pub(crate) struct Scripted {
     connection: ClusterConnection,
     acquire: Script,
     release: Script,
+    /// What each script names beside the lock's key, in the same slot.
+    helpers: &'static [&'static str],
 }
 
 impl Scripted {
-    pub(crate) async fn connect(urls: Vec<String>) -> Self {
-        let connection = ClusterClient::new(urls).unwrap().get_async_connection().await.unwrap();
-        let ttl = TTL.as_millis();
-        let set =
-            format!("return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', {ttl}) and 1 or 0");
-        Self { connection, acquire: Script::new(&set), release: Script::new(RELEASE) }
+    pub(crate) async fn plain(urls: Vec<String>) -> Self {
+        Self::connect(urls, ["", ""], &[]).await
     }
 
-    async fn run(&self, script: &Script, key: &str, token: &[u8]) {
+    /// Adds the commands that our stored format needs: a look for waiters, and a token.
+    pub(crate) async fn fair_and_fenced(urls: Vec<String>) -> Self {
+        let look = "redis.call('EXISTS', KEYS[2])";
+        let token = format!("{look} redis.call('GETSET', KEYS[3], redis.call('TIME')[1])");
+        Self::connect(urls, [&token, look], &["index", "counter"]).await
+    }
+
+    async fn connect(
+        urls: Vec<String>,
+        [before_acquire, before_release]: [&str; 2],
+        helpers: &'static [&'static str],
+    ) -> Self {
+        let connection = ClusterClient::new(urls).unwrap().get_async_connection().await.unwrap();
+        let set = format!("redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', '{}')", TTL.as_millis());
+        let acquire = Script::new(&format!("{before_acquire} return {set} and 1 or 0"));
+        let release = Script::new(&format!("{before_release} {RELEASE}"));
+        Self { connection, acquire, release, helpers }
+    }
+
+    async fn run(&self, script: &Script, keys: &[String], token: &[u8]) {
         let mut connection = self.connection.clone();
-        assert!(script.key(key).arg(token).invoke_async::<bool>(&mut connection).await.unwrap());
+        assert!(script.key(keys).arg(token).invoke_async::<bool>(&mut connection).await.unwrap());
     }
 }
 
 impl Lock for Scripted {
     async fn cycle(&self, turn: Turn) -> Option<Instant> {
-        let (key, token) = (format!("bench:{turn}"), rand::random::<[u8; 16]>());
-        self.run(&self.acquire, &key, &token).await;
+        let (tag, token) = (rand::random_range(0..16_384), rand::random::<[u8; 16]>());
+        let mut keys = vec![format!("{{{tag}}}bench:{turn}")];
+        keys.extend(self.helpers.iter().map(|helper| format!("{{{tag}}}{helper}")));
+        self.run(&self.acquire, &keys, &token).await;
         let entered = turn.work();
-        self.run(&self.release, &key, &token).await;
+        self.run(&self.release, &keys, &token).await;
         entered
     }
 }

@@ -8,9 +8,9 @@ use lock_core::{LocalBackend, LockManager};
 use lock_redis::RedisBackend;
 use lock_testkit::{RedisCluster, RedisNode, RedisReplicaPair, RedisServer};
 
-use crate::bare::Bare;
 use crate::distance::Distance;
 use crate::driver::{Shape, runtime};
+use crate::floor::Floor;
 use crate::ours::{self, Attribute, on_redis};
 use crate::race::{Plan, Race, Standings};
 use crate::rivals::{ByHand, Rslock, Scripted};
@@ -214,7 +214,7 @@ fn with_rivals<'a>(race: Race<'a>, shape: Shape, url: &'a str) -> Race<'a> {
     if shape.one_key {
         return race;
     }
-    race.enter("bare", shape, async move || Bare::connect(url, shape.callers).await)
+    race.enter("floor", shape, async move || Floor::connect(url, shape.callers).await)
 }
 
 /// Only ours waits for the replica.
@@ -238,7 +238,10 @@ fn cluster(plan: Plan) -> Result<()> {
             .enter("ours", Shape::distinct(callers), async || Attribute(on_redis(&url).await))
             .enter("rslock", Shape::distinct(callers), async || Rslock::cluster(nodes.clone()))
             .enter("scripted", Shape::distinct(callers), async || {
-                Scripted::connect(nodes.clone()).await
+                Scripted::plain(nodes.clone()).await
+            })
+            .enter("scripted, fair and fenced", Shape::distinct(callers), async || {
+                Scripted::fair_and_fenced(nodes.clone()).await
             })
             .run(plan);
     }

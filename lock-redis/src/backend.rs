@@ -53,7 +53,7 @@ impl RedisBackend {
     }
 
     async fn call(&self, action: Action, claim: &Claim) -> Result<Answer, BackendError> {
-        let mut route = Route::new(action, claim, self.context.layout.slot(claim.key()));
+        let mut route = Route::new(action, claim, self.context.layout.slot_of(claim));
         let mut redirected: Option<Arc<Node>> = None;
         loop {
             let outcome = match redirected.as_deref() {

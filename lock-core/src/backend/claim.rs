@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroU64;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -40,6 +42,8 @@ pub(crate) struct Claimant {
     pub(crate) purpose: Option<Arc<Purpose>>,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) dispatch: Dispatch,
+    /// What [`Claim::key_hash`] last gave, below its seed. All ones until then.
+    key_hash: AtomicU32,
 }
 
 /// What sets a few claims apart from the usual one.
@@ -79,7 +83,8 @@ impl Claimant {
             key.shrink_to_fit();
         }
         let (owner, dispatch) = (OnceLock::new(), Dispatch::default());
-        Self { key, owner, mode, function, purpose: None, label, dispatch }
+        let key_hash = AtomicU32::new(u32::MAX);
+        Self { key, owner, mode, function, purpose: None, label, dispatch, key_hash }
     }
 
     #[inline]
@@ -189,6 +194,20 @@ impl Claim {
     #[inline]
     pub fn key(&self) -> &str {
         &self.claimant.key
+    }
+
+    /// Gives `hash` of the key, and remembers it for the renewals and the release under one `seed`.
+    /// It serves `lock-redis` alone, since two functions could share a seed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn key_hash(&self, seed: u16, hash: impl FnOnce(&str) -> u16) -> u16 {
+        let known = self.claimant.key_hash.load(Relaxed);
+        if known != u32::MAX && known >> 16 == u32::from(seed) {
+            return known as u16;
+        }
+        let hash = hash(self.key());
+        self.claimant.key_hash.store(u32::from(seed) << 16 | u32::from(hash), Relaxed);
+        hash
     }
 
     /// What the store knows this acquisition by.

@@ -118,13 +118,13 @@ impl<T> Future for Timed<'_, T> {
         if polled.is_ready() {
             return polled;
         }
+        if promised && matches!(timer, Timer::Unset) && *limit >= (reminder::WITHIN * 4).into() {
+            *timer = Timer::Deferred;
+            return Poll::Pending;
+        }
         let limit = limit.get();
         loop {
             let left = match timer {
-                Timer::Unset if promised && limit >= reminder::WITHIN * 4 => {
-                    *timer = Timer::Deferred;
-                    return Poll::Pending;
-                }
                 Timer::Unset => limit,
                 // Any more than this was the caller's own delay.
                 Timer::Deferred => limit - (clock.now() - *sent).min(reminder::WITHIN),

@@ -41,7 +41,7 @@ impl LeaseOptions {
 
     /// A fixed lease and a `min_hold` count from the body's start, so those calls ask afresh.
     pub(crate) fn takes_handoffs(&self) -> bool {
-        self.renew && self.min_hold.get().is_zero()
+        self.renew && self.min_hold == Length::ZERO
     }
 
     /// Finishes an error for the caller who gave these options.
@@ -62,13 +62,13 @@ impl LeaseOptions {
                 let reason = format!("one call takes at most {MAX_KEYS} keys");
                 return Err(self.describe(LockError::invalid_keys(&keys[0], reason)));
             }
-            _ if !(MIN_TTL..=MAX_TTL).contains(&self.ttl.get()) => {
+            _ if !(Length::from(MIN_TTL)..=MAX_TTL.into()).contains(&self.ttl) => {
                 format!("ttl must be from 50 ms to 30 days, not {:?}", self.ttl.get())
             }
-            _ if self.min_hold.get() > MAX_TTL => {
+            _ if self.min_hold > MAX_TTL.into() => {
                 format!("min_hold must be at most 30 days, not {:?}", self.min_hold.get())
             }
-            _ if self.max_hold.get().is_zero() => "max_hold must be above zero".to_owned(),
+            _ if self.max_hold == Length::ZERO => "max_hold must be above zero".to_owned(),
             _ if label.is_some_and(|label| label.len() > MAX_LABEL_BYTES) => {
                 format!("a label takes at most {MAX_LABEL_BYTES} bytes")
             }
@@ -78,7 +78,7 @@ impl LeaseOptions {
             Mode::Permits(_) if !backend.permits => lacks("permits"),
             Mode::Shared if !backend.shared => lacks("shared locks"),
             Mode::Observer if !backend.queue => lacks("wait_free"),
-            _ if !self.min_hold.get().is_zero() && !backend.min_hold => lacks("min_hold"),
+            _ if self.min_hold != Length::ZERO && !backend.min_hold => lacks("min_hold"),
             _ => return Ok(()),
         };
         Err(self.describe(LockError::invalid(keys.first().map_or("", String::as_str), reason)))

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use lock_core::Mode;
 use lock_core::backend::{BatchLimits, Batcher, Claim, PerRuntime, Priority};
@@ -64,6 +65,18 @@ async fn a_slow_batch_does_not_delay_the_answers_of_a_later_one() {
     let _hanging = sent.recv().await.unwrap();
     drop(sent.recv().await);
     assert_eq!(quick.await.unwrap(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_moves_to_another_task_wakes_that_one() {
+    let (batcher, mut sent) = doubler(1, 1);
+    let mut call = batcher.call(4);
+    assert!((&mut call).now_or_never().is_none());
+    let moved = tokio::spawn(call);
+    settle().await;
+    drop(sent.recv().await);
+    settle().await;
+    assert_eq!(moved.now_or_never().expect("it was woken").unwrap().unwrap(), 8);
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
+use std::time::Instant;
 
+use futures_util::future::try_join_all;
 use lock_core::{LockError, LockManager};
 use lock_testkit::{Call, MemoryBackend};
 use tokio::runtime::{Builder, Runtime};
@@ -90,4 +92,20 @@ fn the_watchdog_thread_ends_with_the_last_manager_and_guard() {
     let mut rest = std::iter::repeat_with(&mut next).filter(|call| *call != Ok(Call::Renew));
     assert_eq!(rest.next(), Some(Ok(Call::Release)));
     assert_eq!(rest.next(), Some(Err(RecvTimeoutError::Disconnected)));
+}
+
+#[test]
+fn guards_that_are_dropped_with_their_manager_are_all_released() {
+    let store = MemoryBackend::new();
+    let locks = store.manager();
+    let take = |key: u32| locks.lock(key.to_string()).ttl(secs(600)).acquire();
+    let guards = runtime().block_on(try_join_all((0..2000).map(take))).unwrap();
+    store.lag(ms(20));
+    drop((locks, guards));
+
+    let began = Instant::now();
+    while !store.is_idle() {
+        assert!(began.elapsed() < PATIENCE, "{} are left", store.locked_keys().len());
+        thread::sleep(ms(10));
+    }
 }

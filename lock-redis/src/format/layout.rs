@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use crc::{CRC_16_XMODEM, Crc, Table};
 use lock_core::BackendError;
+use lock_core::backend::Claim;
 
 pub(crate) const SLOTS: usize = 16384;
 
@@ -72,6 +73,11 @@ impl Layout {
         self.fixed_slot.unwrap_or_else(|| {
             hash_tag(key).map_or_else(|| hash(self.prefix_crc, key), |tag| hash(0, tag))
         })
+    }
+
+    /// The [`slot`](Self::slot) of its key, which is worked out once for each acquisition.
+    pub(crate) fn slot_of(&self, claim: &Claim) -> Slot {
+        self.fixed_slot.unwrap_or_else(|| claim.key_hash(self.prefix_crc, |key| self.slot(key)))
     }
 
     pub(crate) fn write_plain(&self, out: &mut Vec<u8>, key: &str) {
@@ -158,4 +164,29 @@ fn crc(before: u16, text: &str) -> u16 {
     let mut crc = CRC.digest_with_initial(before);
     crc.update(text.as_bytes());
     crc.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use lock_core::Mode;
+
+    use super::*;
+
+    #[test]
+    fn a_claim_that_is_put_to_several_backends_has_the_right_slot_on_each() {
+        let layouts = ["", "lock:", "other:", "{one}:"].map(|it| Layout::new(it.into()).unwrap());
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..500 {
+            let key: String = (0..random.usize(1..40))
+                .map(|_| random.choice("ab{}é:".chars().collect::<Vec<_>>()).unwrap())
+                .collect();
+            let claim = Claim::new(&key, Mode::Exclusive, Duration::from_secs(1));
+            for _ in 0..8 {
+                let layout = random.choice(&layouts).unwrap();
+                assert_eq!(layout.slot_of(&claim), layout.slot(&key), "{}{key}", layout.prefix());
+            }
+        }
+    }
 }

@@ -10,10 +10,11 @@ use lock_core::backend::{Claim, OwnerToken};
 use lock_core::{Caller, HolderState, Mode};
 
 /// The start of an active holder's record, by which the scripts know its owner.
-pub(crate) fn write_owner(out: &mut Vec<u8>, owner: OwnerToken) {
-    out.extend_from_slice(b"dl1:h");
-    let mut digits = const_hex::Buffer::<16>::new();
-    out.extend_from_slice(digits.format(&u128::from(owner).to_be_bytes()).as_bytes());
+pub(crate) fn subject(owner: OwnerToken) -> [u8; 37] {
+    let mut subject = *b"dl1:h00000000000000000000000000000000";
+    const_hex::encode_to_slice(u128::from(owner).to_be_bytes(), &mut subject[5..])
+        .expect("there are two digits for each byte");
+    subject
 }
 
 /// What comes between a record's owner and its token.
@@ -91,7 +92,7 @@ mod tests {
                 [random.usize(..3)];
             let claim = Claim::new("k", mode, Duration::ZERO);
             let mut bytes = Vec::new();
-            write_owner(&mut bytes, claim.owner());
+            bytes.extend(subject(claim.owner()));
             write_description(&mut bytes, &claim);
             let text = String::from_utf8(bytes).unwrap() + "0000000000000042";
             let owner = claim.owner().to_string();

@@ -141,7 +141,7 @@ impl Link {
         // A message sent before the subscription began is lost, so this is read before sending.
         let subscribed = self.wakeups.is_subscribed();
         let sent = uptime();
-        let mut outcomes: Vec<Outcome> = vec![Ok(Answer::Busy); ops.len()];
+        let mut outcomes: Vec<Outcome> = ops.iter().map(|_| Ok(Answer::Busy)).collect();
         let mut pending: Vec<Member<'_>> = ops.iter().enumerate().collect();
         let before = self.evidence(&session, sent);
         if let Err(error) = &before.admission {
@@ -186,10 +186,10 @@ impl Link {
         } else {
             round.await?
         };
-        let mut uncached = pending.clone();
-        uncached.retain(|&(index, _)| {
+        let is_uncached = |&(index, _): &Member<'_>| {
             outcomes[index].as_ref().is_err_and(|failure| failure.remedy == Remedy::SendSource)
-        });
+        };
+        let mut uncached: Vec<_> = pending.iter().copied().filter(is_uncached).collect();
         if !uncached.is_empty() {
             learnt = self.round(&session, &mut uncached, true, extras, &mut outcomes).await?;
             // A forgotten script may be all that shows of a restart behind a proxy.

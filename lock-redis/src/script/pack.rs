@@ -77,7 +77,7 @@ impl Packer<'_> {
             }
         }
         for (_, op) in members.iter().filter(|(_, op)| op.action != Action::Inspect) {
-            args.push(|out| record::write_owner(out, op.claim.owner()));
+            args.command.arg(&record::subject(op.claim.owner())[..]);
             args.command.arg(if op.action == Action::ReleaseBare {
                 0
             } else {
@@ -103,7 +103,7 @@ impl Packer<'_> {
             out.extend_from_slice(self.listener.as_bytes());
             ops().for_each(|op| out.extend_from_slice(Layout::padded_tag(op.slot)));
         });
-        ops().for_each(|op| args.push(|out| write_subject(out, op)));
+        ops().for_each(|op| write_subject(&mut args.command, op));
 
         let mut last = releases;
         for run in members[releases..].chunk_by(|(_, a), (_, b)| a.claim.is_like(&b.claim)) {
@@ -149,18 +149,18 @@ impl Args {
     }
 }
 
-fn write_subject(out: &mut Vec<u8>, Op { action, claim, .. }: &Op) {
+fn write_subject(command: &mut Cmd, Op { action, claim, .. }: &Op) {
     match action {
         Action::Revoke(how) => {
             let how = if *how == Revocation::Graceful { "graceful" } else { "now" };
             let token = claim.ticket().map(|token| format!("{token:016}")).unwrap_or_default();
-            out.extend(format!("dl1:revoke {how} {token}").bytes());
+            command.arg(format!("dl1:revoke {how} {token}"))
         }
         Action::Release if !claim.min_hold().is_zero() => {
-            out.extend(format!("dl1:keep {} {}", claim.owner(), millis(claim.min_hold())).bytes());
+            command.arg(format!("dl1:keep {} {}", claim.owner(), millis(claim.min_hold())))
         }
-        _ => record::write_owner(out, claim.owner()),
-    }
+        _ => command.arg(&record::subject(claim.owner())[..]),
+    };
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -25,6 +25,9 @@ pub(super) struct SlotMap {
     seeds: usize,
     /// Replaced whole, so that every call can read it without writing to shared memory.
     map: ArcSwap<Map>,
+    /// The first seed, and whether the map has no other node. A call then skips the map.
+    first: Arc<Node>,
+    is_lone: AtomicBool,
     editing: Mutex<()>,
     refreshing: AtomicBool,
 }
@@ -59,6 +62,8 @@ impl SlotMap {
             context: Arc::clone(context),
             template,
             seeds: nodes.len(),
+            first: Arc::clone(&nodes[0]),
+            is_lone: AtomicBool::new(nodes.len() == 1),
             map: ArcSwap::from_pointee(Map {
                 primaries: (0..).take(nodes.len()).collect(),
                 nodes,
@@ -72,6 +77,9 @@ impl SlotMap {
 
     /// Lends the node that a call for `slot` goes to.
     pub(super) fn with_node<T>(&self, slot: Slot, send: impl FnOnce(&Arc<Node>) -> T) -> T {
+        if self.is_lone.load(Ordering::Relaxed) {
+            return send(&self.first);
+        }
         let map = self.map.load();
         let healthiest = || map.nodes.iter().min_by_key(|node| node.failures());
         let owner = map.owner(slot).filter(|owner| owner.failures() == 0);
@@ -129,7 +137,7 @@ impl SlotMap {
                 });
             }
         }
-        self.map.store(Arc::new(map));
+        self.replace(map);
         node
     }
 
@@ -177,9 +185,14 @@ impl SlotMap {
             }
         }
         if !map.primaries.is_empty() {
-            self.map.store(Arc::new(map));
+            self.replace(map);
         }
         Ok(())
+    }
+
+    fn replace(&self, map: Map) {
+        self.is_lone.store(map.nodes.len() == 1, Ordering::Relaxed);
+        self.map.store(Arc::new(map));
     }
 
     /// Gives a node's index in `map`. One that `old` has keeps its connections.

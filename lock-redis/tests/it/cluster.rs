@@ -120,6 +120,18 @@ async fn a_frozen_shard_stalls_no_lock_or_renewal_on_the_others() {
 }
 
 #[tokio::test]
+async fn a_client_that_was_given_one_node_goes_on_without_it() {
+    let cluster = RedisCluster::builder().failure_timeout(STEADY).start().await.unwrap();
+    let seed = other_primary(&cluster, "lock:k").await;
+    let locks = manager(&seed.url()).await;
+    let guard = locks.lock("k").acquire().await.unwrap();
+    seed.kill().unwrap();
+
+    guard.release().await.unwrap();
+    assert!(locks.lock("k").try_acquire().await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn a_held_lock_and_its_client_follow_a_crash_of_the_primary() {
     let cluster = RedisCluster::builder().replicas(1).start().await.unwrap();
     let (a, b) = (manager(&cluster.url()).await, manager(&cluster.url()).await);

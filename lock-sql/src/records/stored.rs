@@ -89,8 +89,7 @@ enum State {
 }
 
 pub(super) fn put(value: &impl Serialize, bytes: &mut Vec<u8>) {
-    *bytes = postcard::to_extend(value, std::mem::take(bytes))
-        .expect("structs of strings and numbers always serialise");
+    postcard::to_extend(value, bytes).expect("structs of strings and numbers always serialise");
 }
 
 /// Gives the value at the start of `bytes`, and what follows it.
