@@ -186,7 +186,9 @@ pub(crate) fn drive<L: Lock>(
 
 /// Waits that end after the window closes count too: leaving them out would hide starvation.
 async fn call_until_over(lock: Arc<impl Lock>, shape: Shape, window: Arc<Window>) -> Vec<Duration> {
-    let first = u64::from(rand::random::<u32>()) * 1_000_000;
+    // Counted, since among thousands of callers two random numbers would now and then be equal.
+    static NEXT: AtomicU64 = AtomicU64::new(1_000_000_000_000_000);
+    let first = NEXT.fetch_add(1_000_000_000, Ordering::Relaxed);
     let (mut waits, mut counted, mut all) = (Vec::new(), 0, 0);
     let pauses = !shape.pause.is_zero();
     while !window.over.load(Ordering::Relaxed) {
