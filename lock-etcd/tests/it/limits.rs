@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::{LockError, LossReason};
+use lock_core::{LockError, LockManager, LossReason};
 use lock_testkit::{EtcdCluster, eventually};
 
-use crate::setup::{LONG, manager, shared};
+use crate::setup::{LONG, connect, manager, shared};
 
 #[tokio::test]
 async fn a_full_database_is_named_to_callers_and_holders() {
@@ -60,7 +60,9 @@ async fn a_lock_uses_few_names_however_often_it_is_taken() {
 
 #[tokio::test]
 async fn a_thousand_of_the_longest_keys_fit_in_etcds_requests() {
-    let locks = manager(shared().await.url() + "?prefix=long:").await;
+    // It is about their size. On a busy machine, so many megabytes outlast the usual timeout.
+    let backend = connect(shared().await.url() + "?prefix=long:").await;
+    let locks = LockManager::builder(backend).store_timeout(LONG).build();
     let keys = (0..1000).map(|n| format!("{n:/<2048}"));
     locks.lock_all(keys).label("l".repeat(256)).run(|_| async {}).await.unwrap();
     eventually("they are released", async || locks.list("").await.unwrap().is_empty()).await;
