@@ -22,7 +22,12 @@ impl Room {
 
     fn take(arguments: &str) -> Self {
         let deployments = arguments.split(' ').take_while(|word| !word.starts_with("--"));
-        let weight = |name: &str| 1 + usize::from(name == "sentinel" || name.ends_with("cluster"));
+        let weight = |name| match name {
+            // Three members and their workers keep most of two slow cores busy.
+            "etcd" => Self::ALL,
+            "sentinel" | "cluster" | "large-cluster" => 2,
+            _ => 1,
+        };
         let needed = match arguments.contains("--skip-renewals") {
             true => Self::ALL,
             false => deployments.map(weight).sum(),
