@@ -75,7 +75,8 @@ async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
 async fn a_stalled_link_does_not_reorder_a_queue() {
     let line = Line::form(None).await;
     line.site.proxy.go_silent();
-    sleep(STALL).await;
+    // Longer than an attempt, but every client must also connect anew within `store_timeout`.
+    sleep(Duration::from_secs(3)).await;
     line.site.proxy.heal();
     line.site.proxy.cut();
     line.regroups_in_order().await;
