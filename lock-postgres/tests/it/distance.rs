@@ -14,7 +14,7 @@ use crate::scenarios::steps::*;
 use crate::setup::server;
 
 /// A crowd has hundreds of threads and sessions, so few run at a time, on their own server.
-const AT_A_TIME: usize = 3;
+const AT_A_TIME: usize = 2;
 static TURNS: Semaphore = Semaphore::const_new(AT_A_TIME);
 
 /// A database past its first grace, a proxy in front of it, and a client beside it.

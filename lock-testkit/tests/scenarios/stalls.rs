@@ -73,10 +73,10 @@ async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_link_does_not_reorder_a_queue() {
-    let line = Line::form(None).await;
+    // Every client must also connect anew, and this is no test of how quickly.
+    let line = Line::form(Some(Duration::from_secs(20))).await;
     line.site.proxy.go_silent();
-    // Longer than an attempt, but every client must also connect anew within `store_timeout`.
-    sleep(Duration::from_secs(3)).await;
+    sleep(STALL).await;
     line.site.proxy.heal();
     line.site.proxy.cut();
     line.regroups_in_order().await;

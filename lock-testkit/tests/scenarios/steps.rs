@@ -93,7 +93,11 @@ impl Queue {
     /// Requires that every call succeeds, and gives the order of their grants.
     pub(crate) async fn served(mut self) -> Vec<usize> {
         let (mut grants, mut errors) = (Vec::new(), Vec::new());
-        while let Some(call) = timeout(STUCK, self.calls.join_next()).await.expect("it is stuck") {
+        // Bodies that wait for each other are stuck if one has failed, and its error is the cause.
+        while let Some(call) = timeout(STUCK, self.calls.join_next())
+            .await
+            .unwrap_or_else(|_| panic!("it is stuck, after these errors: {errors:?}"))
+        {
             match call.unwrap() {
                 Ok(grant) => grants.push(grant),
                 Err(error) => errors.push(error),
