@@ -26,6 +26,8 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) const WRITES_PER_REQUEST: u64 = 1;
+    /// On a busy machine, new sessions can take longer than the usual `store_timeout` leaves them.
+    pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = Some(Duration::from_secs(20));
 
     pub(crate) async fn start() -> Self {
         Self::on(server().await).await

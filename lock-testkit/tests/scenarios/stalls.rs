@@ -73,8 +73,7 @@ async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_link_does_not_reorder_a_queue() {
-    // Every client must also connect anew, and this is no test of how quickly.
-    let line = Line::form(Some(Duration::from_secs(20))).await;
+    let line = Line::form(Site::TIMEOUT_AFTER_CUT).await;
     line.site.proxy.go_silent();
     sleep(STALL).await;
     line.site.proxy.heal();
