@@ -26,7 +26,8 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) const WRITES_PER_REQUEST: u64 = 1;
-    /// On a busy machine, new sessions can take longer than the usual `store_timeout` leaves them.
+    /// With the default, a waiter sometimes fails on a busy machine. The cause is not known, and
+    /// may be the pool's wait for a busy connection after a failed connect.
     pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = Some(Duration::from_secs(20));
 
     pub(crate) async fn start() -> Self {
