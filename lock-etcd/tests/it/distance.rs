@@ -21,7 +21,6 @@ pub(crate) struct Site {
 impl Site {
     /// HTTP/2 writes the headers and the body apart, and answers the server's ping.
     pub(crate) const WRITES_PER_REQUEST: u64 = 3;
-    pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = None;
 
     pub(crate) async fn start() -> Self {
         let cluster = EtcdCluster::start().await.unwrap();

@@ -25,7 +25,6 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) const WRITES_PER_REQUEST: u64 = 1;
-    pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = None;
 
     pub(crate) async fn start() -> Self {
         let database = database().await;

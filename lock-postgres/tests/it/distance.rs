@@ -26,9 +26,6 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) const WRITES_PER_REQUEST: u64 = 1;
-    /// With the default, a waiter sometimes fails on a busy machine. The cause is not known, and
-    /// may be the pool's wait for a busy connection after a failed connect.
-    pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = Some(Duration::from_secs(20));
 
     pub(crate) async fn start() -> Self {
         Self::on(server().await).await

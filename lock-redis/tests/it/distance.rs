@@ -21,7 +21,6 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) const WRITES_PER_REQUEST: u64 = 1;
-    pub(crate) const TIMEOUT_AFTER_CUT: Option<Duration> = None;
 
     pub(crate) async fn start() -> Self {
         let server = RedisServer::builder().local().start().await.unwrap();

@@ -187,9 +187,14 @@ impl<D: Driver> Connections<D> {
         let outcome = tokio::select! {
             biased;
             outcome = &mut connecting => return match outcome {
-                Err(error) if self.pool.status().size > 0 => {
-                    timeout_at(deadline - patience / 4, returned).await.unwrap_or(Err(error))
-                }
+                Err(error) => tokio::select! {
+                    biased;
+                    // What ended the login may have ended the busy ones too, and then none returns.
+                    () = place.until(|_| self.pool.status().size == 0) => Err(error),
+                    outcome = timeout_at(deadline - patience / 4, returned) => {
+                        outcome.unwrap_or(Err(error))
+                    }
+                },
                 outcome => outcome,
             },
             outcome = &mut returned => outcome,

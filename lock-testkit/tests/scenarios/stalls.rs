@@ -73,9 +73,19 @@ async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_link_does_not_reorder_a_queue() {
-    let line = Line::form(Site::TIMEOUT_AFTER_CUT).await;
+    // Longer than an attempt. The rest of `store_timeout` is for every client to log in at once.
+    outlasts_a_stalled_link(Line::form(None).await, Duration::from_secs(3)).await;
+}
+
+/// An attempt may then take longer than a place lasts, so it must end when its link does.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_link_does_not_reorder_a_queue_with_a_raised_store_timeout() {
+    outlasts_a_stalled_link(Line::form(Some(Duration::from_secs(20))).await, STALL).await;
+}
+
+async fn outlasts_a_stalled_link(line: Line, stall: Duration) {
     line.site.proxy.go_silent();
-    sleep(STALL).await;
+    sleep(stall).await;
     line.site.proxy.heal();
     line.site.proxy.cut();
     line.regroups_in_order().await;
