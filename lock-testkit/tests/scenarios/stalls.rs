@@ -80,7 +80,9 @@ async fn a_stalled_link_does_not_reorder_a_queue() {
 /// An attempt may then take longer than a place lasts, so it must end when its link does.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_link_does_not_reorder_a_queue_with_a_raised_store_timeout() {
-    outlasts_a_stalled_link(Line::form(Some(Duration::from_secs(20))).await, STALL).await;
+    let line = Line::form(Some(Duration::from_secs(20))).await;
+    // Every waiter asks in this time, and its place still has seconds left for a login.
+    outlasts_a_stalled_link(line, Duration::from_millis(1500)).await;
 }
 
 async fn outlasts_a_stalled_link(line: Line, stall: Duration) {
