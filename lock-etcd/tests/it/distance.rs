@@ -43,10 +43,10 @@ pub(crate) async fn backend(url: String) -> EtcdBackend {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn many_short_leases_are_kept() {
     let site = Site::start().await;
-    // Below etcd's shortest lease of 2 s, but with time for a renewal's writes on a busy machine.
-    let (locks, ttl) = (site.distant().await, Duration::from_millis(1800));
+    let (locks, ttl) = (site.distant().await, Duration::from_secs(1));
     set_round_trip(&site.proxy, 100);
     keep(&hold(&locks, "", 100 * scale(), ttl).await, ttl * 4).await;
 }

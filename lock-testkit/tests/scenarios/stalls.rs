@@ -71,10 +71,11 @@ async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
     line.drains_in_order().await;
 }
 
+/// After the cut, all the clients have about a second to log in at once.
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_stalled_link_does_not_reorder_a_queue() {
-    // Longer than an attempt. The rest of `store_timeout` is for every client to log in at once.
-    outlasts_a_stalled_link(Line::form(None).await, Duration::from_secs(3)).await;
+    outlasts_a_stalled_link(Line::form(None).await, STALL).await;
 }
 
 /// An attempt may then take longer than a place lasts, so it must end when its link does.
