@@ -53,9 +53,8 @@ pub(crate) async fn backend(url: String) -> PostgresBackend {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn many_short_leases_are_kept() {
-    // A crowd would leave it no core for the third of a second that it has to spare.
-    let _no_crowds = TURNS.acquire_many(AT_A_TIME as u32).await.unwrap();
     let site = Site::start().await;
     let (locks, ttl) = (site.distant().await, Duration::from_secs(1));
     set_round_trip(&site.proxy, 100);

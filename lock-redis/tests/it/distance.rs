@@ -67,6 +67,7 @@ async fn thousands_of_waiters_keep_their_order_and_leave_room_for_other_keys() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_thousand_short_leases_are_kept() {
     let site = Site::start().await;
     let (locks, ttl) = (site.distant().await, Duration::from_secs(1));
@@ -75,6 +76,7 @@ async fn a_thousand_short_leases_are_kept() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_flood_of_calls_is_served_or_refused_while_holders_and_waiters_carry_on() {
     let site = Site::start().await;
     let locks = site.distant().await;
