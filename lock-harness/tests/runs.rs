@@ -23,14 +23,14 @@ impl Room {
     fn take(arguments: &str) -> Self {
         let deployments = arguments.split(' ').take_while(|word| !word.starts_with("--"));
         let weight = |name| match name {
-            // Three members and their workers keep most of two slow cores busy.
-            "etcd" => Self::ALL,
+            // A run with either keeps two slow cores busy by itself.
+            "etcd" | "pgbouncer" => Self::ALL,
             "sentinel" | "cluster" | "large-cluster" => 2,
             _ => 1,
         };
         let needed = match arguments.contains("--skip-renewals") {
             true => Self::ALL,
-            false => deployments.map(weight).sum(),
+            false => deployments.map(weight).sum::<usize>().min(Self::ALL),
         };
         let mut taken = TAKEN.lock();
         FREED.wait_while(&mut taken, |taken| *taken + needed > Self::ALL);
