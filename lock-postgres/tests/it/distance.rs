@@ -13,9 +13,8 @@ use crate::crowds::{Arrival, Kind, serve};
 use crate::scenarios::steps::*;
 use crate::setup::server;
 
-/// A crowd has hundreds of threads and sessions, so few run at a time, on their own server.
-const AT_A_TIME: usize = 2;
-static TURNS: Semaphore = Semaphore::const_new(AT_A_TIME);
+/// A crowd has hundreds of threads and sessions, so one runs at a time, on their own server.
+static TURNS: Semaphore = Semaphore::const_new(1);
 
 /// A database past its first grace, a proxy in front of it, and a client beside it.
 pub(crate) struct Site {
@@ -115,7 +114,7 @@ impl Crowd {
 
         let (turn, size) = (TURNS.acquire().await.unwrap(), 20 * scale());
         let builder = PostgresServer::builder().setting("fsync", "off");
-        let builder = builder.setting("max_connections", (AT_A_TIME + 1) * (size + 5) * 5);
+        let builder = builder.setting("max_connections", 3 * (size + 5) * 5);
         let server = SERVER.get_or_init(async || builder.start().await.unwrap()).await;
         let site = Site::on(server).await;
         let (mut clients, mut routes) = (Vec::new(), Vec::new());
