@@ -160,7 +160,8 @@ fn stage<T>(running: Running) -> Stage<T, impl Leave> {
     Stage { value: None, running: Some(running), leave: Running::leave, leaving: None }
 }
 
-impl<F: Future, Leaving: Leave> Future for Run<F, Leaving> {
+// Not `Leave`, whose `Send` would be proved again, from the release's parts, for each body's code.
+impl<F: Future, Leaving: Future<Output = Result<(), LockError>>> Future for Run<F, Leaving> {
     type Output = Result<F::Output, LockError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -188,7 +189,7 @@ impl<F: Future> Body<F::Output> for Option<F> {
     }
 }
 
-impl<T, Leaving: Leave> Stage<T, Leaving> {
+impl<T, Leaving: Future<Output = Result<(), LockError>>> Stage<T, Leaving> {
     fn poll(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
