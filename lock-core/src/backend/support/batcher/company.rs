@@ -4,7 +4,7 @@
 const LONE_AFTER: usize = 8;
 
 /// A smaller batch than this costs more than it gains by keeping the store busy.
-const LEAST_HALF: usize = 10;
+const LEAST_HALF: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Company {
@@ -56,8 +56,7 @@ mod tests {
 
     #[test]
     fn a_crowd_is_expected_in_halves_unless_it_is_small_or_fills_batches() {
-        for (crowd, batches) in [(19, [19, 0]), (21, [11, 10]), (64, [32, 32]), (4096, [128, 128])]
-        {
+        for (crowd, batches) in [(7, [7, 0]), (9, [5, 4]), (64, [32, 32]), (4096, [128, 128])] {
             let mut company = after_answering(crowd);
             let sizes = [(); 2].map(|()| {
                 let expected = company.expected(128);
