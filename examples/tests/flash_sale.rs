@@ -33,9 +33,8 @@ async fn four_processes_sell_exactly_the_stock_even_when_a_holder_is_killed() {
     let sqlite = format!("sqlite://{}/locks.db", directory.path().display());
     let etcd = EtcdCluster::start().await.unwrap();
     let others = [postgres.url(), mysql.url(), etcd.url(), sqlite].map(|url| ("LOCK_URL", url));
-    std::thread::scope(|scope| {
-        for store in others.into_iter().chain([("REDIS_URL", redis.url())]) {
-            scope.spawn(|| assert!(flash_sale(Some(store)).contains("a crash: sold 100, exactly")));
-        }
-    });
+    // In turn: five sales at once leave two cores too little time for any of their deadlines.
+    for store in others.into_iter().chain([("REDIS_URL", redis.url())]) {
+        assert!(flash_sale(Some(store)).contains("a crash: sold 100, exactly"));
+    }
 }
