@@ -28,7 +28,6 @@ if [ ! -x "$folder/lockctl" ]; then
 fi
 
 export LOCK_TEST_RELEASED_LOCKCTL="$folder/lockctl"
-export RUST_TEST_THREADS="${RUST_TEST_THREADS:-8}"
 cargo test --locked -p lock-cli --test it "$@" -- --ignored compat::
 
 rm -rf "$folder/manual"

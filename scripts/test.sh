@@ -43,6 +43,4 @@ if [ "$(uname)" = Linux ] && docker info >/dev/null 2>&1; then
     export LOCK_TEST_REDIS_IMAGE LOCK_TEST_POSTGRES_IMAGE
 fi
 
-# Most tests wait on servers and timers, not on the processor.
-export RUST_TEST_THREADS="${RUST_TEST_THREADS:-8}"
 exec cargo test --workspace --all-features "$@"

@@ -18,7 +18,7 @@ static TAKEN: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();
 
 impl Room {
-    const ALL: usize = 7;
+    const ALL: usize = 5;
 
     fn take(arguments: &str) -> Self {
         let deployments = arguments.split(' ').take_while(|word| !word.starts_with("--"));
@@ -102,6 +102,7 @@ macro_rules! side_by_side {
 }
 
 #[test]
+#[ignore = "too long for the test script; .ci/run runs it"]
 fn each_store_keeps_its_promises_at_a_distance() {
     side_by_side!(
         one_server_keeps_its_promises,
@@ -121,6 +122,7 @@ fn lost_data_and_missing_servers_break_no_rule() {
 }
 
 #[test]
+#[ignore = "too long for the test script; .ci/run runs it"]
 fn the_checker_catches_each_missing_safeguard() {
     side_by_side!(
         without_replica_confirmation_a_failover_forgets_locks,

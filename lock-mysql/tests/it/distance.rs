@@ -13,8 +13,7 @@ use crate::scenarios::steps::*;
 use crate::setup::{database, server};
 
 /// A crowd has hundreds of threads and sessions, so few run at a time.
-const AT_A_TIME: u32 = 3;
-static TURNS: Semaphore = Semaphore::const_new(AT_A_TIME as usize);
+static TURNS: Semaphore = Semaphore::const_new(3);
 
 /// A database past its first grace, a proxy in front of it, and a client beside it.
 pub(crate) struct Site {

@@ -147,11 +147,13 @@ macro_rules! crowds {
             use super::*;
 
             #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs the machine to itself; .ci/run runs it"]
             async fn are_served_in_order() {
                 serves_a_crowd(Kind::$kind, Arrival::$arrival, Route::Direct).await;
             }
 
             #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs the machine to itself; .ci/run runs it"]
             async fn are_served_in_order_through_pgbouncer() {
                 serves_a_crowd(Kind::$kind, Arrival::$arrival, Route::Pooled).await;
             }

@@ -47,8 +47,8 @@ async fn any_name_is_only_a_name() {
     let names = ["Lock_Leases", "\"; DROP TABLE lock_leases; --", "a'b\\c.d\n%s", "c", "keys"];
     for name in names.into_iter().chain(["$body$ $create$ $bodyx$", "{table}}{", &longest]) {
         let table = LeaseTable::new(name, name).unwrap();
-        let backend =
-            PostgresBackend::builder(database.url()).table(table).connect().await.unwrap();
+        let builder = PostgresBackend::builder(database.url()).restart_grace(Duration::ZERO);
+        let backend = builder.table(table).connect().await.unwrap();
         let holder = claim("k");
         let fence = grant(&backend, &holder).await;
         backend.renew(&holder).await.unwrap();

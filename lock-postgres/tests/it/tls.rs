@@ -1,5 +1,7 @@
 //! TLS.
 
+use std::time::Duration;
+
 use lock_core::LockBackend;
 use lock_postgres::rustls::pki_types::CertificateDer;
 use lock_postgres::rustls::pki_types::pem::PemObject;
@@ -68,7 +70,8 @@ async fn is_encrypted(
     builder: impl FnOnce(tokio_postgres::Config, String) -> PostgresBackendBuilder,
 ) -> bool {
     let database = server.create_database().await.unwrap();
-    let backend = builder(database.url().parse().unwrap(), database.url()).connect().await.unwrap();
+    let builder = builder(database.url().parse().unwrap(), database.url());
+    let backend = builder.restart_grace(Duration::ZERO).connect().await.unwrap();
     grant(&backend, &claim("k")).await;
     let client = database.connection().await.unwrap();
     assert!(sessions(&client, "true").await > 0);
