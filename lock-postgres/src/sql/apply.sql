@@ -143,8 +143,8 @@ decided AS MATERIALIZED (
             count(*) FILTER (WHERE stays) AS entries,
             bool_or(asks) AS acquires,
             count(*) FILTER (WHERE held AND revoke IS NOT NULL) AS had_holders,
-            coalesce(jsonb_agg(entry ORDER BY position) FILTER (WHERE stays AND now_holds), '[]') AS holders,
-            coalesce(jsonb_agg(entry ORDER BY position) FILTER (WHERE stays AND NOT now_holds), '[]') AS waiters,
+            coalesce(json_agg(holder ORDER BY position) FILTER (WHERE stays AND now_holds), '[]') AS holders,
+            coalesce(json_agg(waiter ORDER BY position) FILTER (WHERE stays AND NOT now_holds), '[]') AS waiters,
             array_agg(new_number) FILTER (WHERE stays AND now_holds AND state = 'active') AS fences,
             array_agg(new_expires) FILTER (WHERE stays AND now_holds AND state = 'active') AS deadlines,
             -- Keeping a place, or leaving, does not wait for the disk.
@@ -161,17 +161,20 @@ decided AS MATERIALIZED (
             jsonb_agg(jsonb_build_object('route', route, 'notice',
                 concat_ws(',', owner, number, new_number, CASE WHEN in_full THEN 'full' END)
             )) FILTER (WHERE served AND NOT asks) AS handoffs
-        FROM numbered, LATERAL (SELECT jsonb_build_object(
-            'owner', owner, 'state', state, 'number', new_number, 'since', new_since,
-            'expires', new_expires, 'who', who, 'route', CASE WHEN NOT now_holds THEN route END
-        ) || CASE WHEN now_holds THEN jsonb_build_object()
-            ELSE jsonb_build_object('alive_until', alive_until, 'lease', lease) END AS entry) AS e
+        -- Entries become `json`, which is text: `jsonb` would be built afresh for each level of the body.
+        FROM numbered,
+        LATERAL (
+            SELECT holder, waiter
+            FROM (SELECT owner, state, new_number AS number, new_since AS since, new_expires AS expires, who) AS entry,
+            LATERAL (SELECT entry.*, NULL::jsonb AS route) AS holder,
+            LATERAL (SELECT entry.*, numbered.route, alive_until, lease) AS waiter
+        ) AS e
     ) AS d
 ),
 encoded AS MATERIALIZED (
     SELECT d.*, f.lone,
         decode(replace(replace(replace(replace(replace(
-            coalesce(f.lone -> 'who', jsonb_build_object('holders', holders, 'waiters', waiters))::text,
+            coalesce(f.lone -> 'who', json_build_object('holders', holders, 'waiters', waiters))::text,
             '%q', E'\\\\"'), '%b', E'\\\\\\\\'), '%s', E'\\\\'), '%o', E'\\'), '%p', '%'), 'escape') AS body,
         CASE
             -- An earlier version's client, which needs two round trips, has reserved the next write.
