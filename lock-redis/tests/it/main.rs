@@ -18,6 +18,7 @@ mod replicas;
 mod scenarios;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod slow_script;
 mod stalls;
 mod support;
 #[cfg(feature = "tls")]

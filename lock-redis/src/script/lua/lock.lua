@@ -57,9 +57,11 @@ local function first_token()
 end
 
 local token, refusal, runs
+local unused -- whether `token` has been drawn and given to nobody
 if releases < calls then
   token, refusal = first_token()
   local first, deferred = releases + 1, nil
+  unused = token
   for run = calls + 3, #ARGV, 4 do
     local last, lease = ARGV[run] + 0, ARGV[run + 1]
     local tail = token and lease ~= '0' and #ARGV[run + 3] < 48 and ARGV[run + 2] .. token
@@ -69,6 +71,8 @@ if releases < calls then
           or not call('SET', key, ARGV[2 + i] .. tail, 'NX', 'PX', lease) then
         contended, deferred, runs = contended or {}, deferred or {}, runs or {}
         contended[#contended + 1], deferred[key], runs[i] = i, true, run
+      else
+        unused = false
       end
     end
     first = last + 1
@@ -79,30 +83,46 @@ end
 -- Everything below serves contended keys, one call at a time.
 
 local sub, match, format = string.sub, string.match, string.format
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function millis(clock) return clock[1] * 1000 + math.floor(clock[2] / 1000) end
+local now = millis(time)
 local prefix, listener = match(index, '^[^\255]*'), sub(ARGV[2], 1, 32)
 local reply = { token and token + 0 or 0 }
+
+local MODE = 39 -- where a record's mode begins
 
 local plain, queue, waiters, leases, expiries, holders -- the current call's keys
 local held, size -- the holders' mode ('x', 's', 'p<n>', 'foreign' or nil), and their number
 local sole -- the plain key's value, when it is one holder's record
 local grouped -- whether the holders are in `holders` and `expiries` instead
 
+-- Printing a float costs more than a command, and '%d' has only 32 bits on some servers.
+local function digits(number)
+  if number < 1e9 then return format('%d', number) end
+  local low = number % 1e9
+  return format('%d%09d', (number - low) / 1e9, low)
+end
+
 local function next_token()
-  if token then return format('%016.0f', call('INCR', KEYS[1])) end
+  if unused then
+    unused = false
+    return token
+  end
+  if token then return digits(call('INCR', KEYS[1])) end
   token, refusal = first_token()
   return token or error(refusal, 0)
 end
 
 -- The three keys of a group last as long as its longest lease.
 local function expire_group()
-  if size == 0 then
+  local last = call('ZRANGE', expiries, '-1', '-1', 'WITHSCORES')[2]
+  if not last then
     call('UNLINK', plain, expiries, holders)
-    held, grouped = nil, false
+    held, size, grouped = nil, 0, false
     return
   end
-  local last = format('%.0f', call('ZRANGE', expiries, -1, -1, 'WITHSCORES')[2])
-  call('PEXPIREAT', plain, last)
+  last = digits(last + 0)
+  -- Before Redis 7.2 the clock runs during a script, so an earlier PEXPIREAT may have deleted it.
+  if call('PEXPIREAT', plain, last) == 0 then call('SET', plain, 'dl1:g|' .. held, 'PXAT', last) end
   call('PEXPIREAT', expiries, last)
   call('PEXPIREAT', holders, last)
 end
@@ -128,7 +148,7 @@ local function open(i)
   -- A group without members belongs to a client with another prefix.
   if members == 0 then return end
   held, size, grouped = mode, members, true
-  for _, owner in ipairs(call('ZRANGEBYSCORE', expiries, '-inf', format('%.0f', now))) do
+  for _, owner in ipairs(call('ZRANGEBYSCORE', expiries, '-inf', digits(now))) do
     size = size - call('ZREM', expiries, owner)
     call('HDEL', holders, owner)
   end
@@ -140,23 +160,25 @@ local function record_of(owner)
   return sole and sub(sole, 6, 37) == owner and sole
 end
 
-local function put_holder(record, expiry)
+local function put_holder(record, ms)
   local owner = sub(record, 6, 37)
-  held = match(record, '|(%w+)|')
+  held = match(record, '%w+', MODE)
   if not grouped and (not sole or sub(sole, 6, 37) == owner) then
-    call('SET', plain, record, 'PXAT', format('%.0f', expiry))
+    call('SET', plain, record, 'PX', ms)
     sole, size = record, 1
     return
   end
   if not grouped then
     -- Members can outlive a plain key that someone deleted, and must not join the new group.
     call('UNLINK', expiries, holders)
-    call('ZADD', expiries, format('%.0f', now + call('PTTL', plain)), sub(sole, 6, 37))
+    -- Counted from `now`, its lease would lose the time for which this script has run.
+    local left = call('PTTL', plain)
+    call('ZADD', expiries, digits(millis(call('TIME')) + left), sub(sole, 6, 37))
     call('HSET', holders, sub(sole, 6, 37), sole)
     call('SET', plain, 'dl1:g|' .. held, 'KEEPTTL')
     sole, grouped = nil, true
   end
-  size = size + call('ZADD', expiries, format('%.0f', expiry), owner)
+  size = size + call('ZADD', expiries, digits(now + ms), owner)
   call('HSET', holders, owner, record)
   expire_group()
 end
@@ -182,24 +204,24 @@ end
 
 -- Callers allow a second to spare, so that a busy queue does this only once a second.
 local function keep_queue(ms)
-  local ttl = format('%.0f', ms)
+  local ttl = digits(ms)
   call('PEXPIRE', queue, ttl)
   call('PEXPIRE', waiters, ttl)
   call('PEXPIRE', leases, ttl)
-  call('ZREMRANGEBYSCORE', index, '-inf', format('%.0f', now))
-  call('ZADD', index, format('%.0f', now + ms), plain)
+  call('ZREMRANGEBYSCORE', index, '-inf', digits(now))
+  call('ZADD', index, digits(now + ms), plain)
   if call('PTTL', index) < ms then call('PEXPIRE', index, ttl) end
 end
 
 local function put_waiter(owner, ticket, record, lease, place, alive)
-  call('HSET', waiters, owner, format('%s %.0f %s ', ticket, now + place, listener) .. record)
-  local new = call('HSET', leases, owner, format('%s %.0f', lease, math.max(place - alive, 0))) == 1
+  call('HSET', waiters, owner, ticket .. ' ' .. digits(now + place) .. ' ' .. listener .. ' ' .. record)
+  local new = call('HSET', leases, owner, lease .. ' ' .. digits(math.max(place - alive, 0))) == 1
   local left = call('PTTL', queue)
   if left < place + 0 then
     keep_queue(place + 1000)
   elseif new then
     -- In a queue that version 0.1.0 made, this key has no expiry yet.
-    call('PEXPIRE', leases, format('%.0f', left))
+    call('PEXPIRE', leases, digits(left))
   end
 end
 
@@ -208,10 +230,11 @@ local function admits(mode)
     or (sub(held, 1, 1) == 'p' and size < (tonumber(sub(mode, 2)) or 0))
 end
 
--- The whole lease of a waiter that has asked lately, and whose process still listens.
-local function lease_if_alive(owner, expiry, channel)
+-- The whole lease of a waiter that has asked lately, if its process is the caller or listens.
+local function lease_if_alive(owner, expiry, theirs, channel)
   local lease, silence = match(call('HGET', leases, owner) or '', '^(%d+) (%d+)')
   if not lease or expiry - silence <= now then return end
+  if theirs == listener then return lease end
   local listeners = redis.pcall('PUBLISH', channel, '')
   return type(listeners) == 'number' and listeners > 0 and lease
 end
@@ -219,16 +242,16 @@ end
 -- Serves the queue from its head for as long as the head fits. Says whether it emptied the queue.
 local function settle()
   while held ~= 'x' and held ~= 'foreign' do
-    local owner = call('ZRANGE', queue, 0, 0)[1]
+    local owner = call('ZRANGE', queue, '0', '0')[1]
     if not owner then return true end
     local ticket, expiry, theirs, record =
       match(call('HGET', waiters, owner) or '', '^(%d+) (%d+) (%x+) (.*)$')
     if ticket and expiry + 0 > now then
-      local mode = match(record, '|(%w+)|')
+      local mode = match(record, '%w+', MODE)
       if not admits(mode) then return false end
       local fence, channel = next_token(), prefix .. 'wake:' .. theirs
-      local lease = mode ~= 'o' and lease_if_alive(owner, expiry, channel)
-      if mode ~= 'o' then put_holder(record .. fence, lease and now + lease or expiry + 0) end
+      local lease = mode ~= 'o' and lease_if_alive(owner, expiry, theirs, channel)
+      if mode ~= 'o' then put_holder(record .. fence, lease or digits(expiry - now)) end
       -- A user without channel rights must not fail here, after the writes.
       redis.pcall('PUBLISH', channel, owner .. ticket .. fence .. (lease and '+' or ''))
     end
@@ -240,18 +263,18 @@ end
 local function adopt(record, lease, former, token)
   local old = record_of(former)
   if not old or sub(old, 5, 5) ~= 'h' or sub(old, -16) ~= token
-      or match(old, '|(%w+)|') ~= match(record, '|(%w+)|') then
+      or match(old, '%w+', MODE) ~= match(record, '%w+', MODE) then
     return 'busy'
   end
   local fence = next_token()
   remove_holder(former)
-  put_holder(record .. fence, now + lease)
+  put_holder(record .. fence, lease)
   return 'granted', fence + 0
 end
 
 local function acquire(record, lease, place, alive, presented, predecessor)
   if refusal then error(refusal, 0) end
-  local owner, mode = match(record, '^dl1:h(%x+)|(%w+)|')
+  local owner, mode = sub(record, 6, 37), match(record, '%w+', MODE)
   local ticket, expiry = match(call('HGET', waiters, owner) or '', '^(%d+) (%d+)')
   ticket = ticket and expiry + 0 > now and ticket
   if not ticket and presented ~= '' and place ~= '0' and not record_of(owner) then
@@ -266,14 +289,14 @@ local function acquire(record, lease, place, alive, presented, predecessor)
   local own = record_of(owner)
   if own then
     if sub(own, 5, 5) ~= 'h' then return 'busy' end
-    put_holder(own, now + lease)
+    put_holder(own, lease)
     return 'granted', sub(own, -16) + 0
   end
   if predecessor ~= '' then return adopt(record, lease, sub(predecessor, 1, 32), sub(predecessor, 33)) end
   if nobody_waits and admits(mode) then
     if mode == 'o' then return 'vacant' end
     local fence = next_token()
-    put_holder(record .. fence, now + lease)
+    put_holder(record .. fence, lease)
     return 'granted', fence + 0
   end
 
@@ -300,7 +323,7 @@ local function release(owner, keep)
     remove_holder(owner)
     answer = 'revoked'
   elseif keep then
-    put_holder('dl1:k' .. sub(own, 6), now + keep)
+    put_holder('dl1:k' .. sub(own, 6), keep)
   else
     remove_holder(owner)
   end
@@ -317,7 +340,8 @@ local function revoke(how, meant)
     count = 1
   elseif held then
     for _, record in ipairs(grouped and call('HVALS', holders) or { sole }) do
-      if meant == '' or meant == sub(record, -16) then
+      -- The removal of one member can take with it those that have lapsed meanwhile.
+      if (meant == '' or meant == sub(record, -16)) and record_of(sub(record, 6, 37)) then
         count = count + 1
         if not graceful or sub(record, 5, 5) == 'k' then
           remove_holder(sub(record, 6, 37))
@@ -335,7 +359,7 @@ local function revoke(how, meant)
 end
 
 local function apply(i)
-  open(i)
+  if KEYS[2 + i] ~= plain then open(i) end
   local subject, run = ARGV[2 + i], runs and runs[i]
   if run then return acquire(subject .. ARGV[run + 2], ARGV[run + 1], match(ARGV[run + 3], '(%d+) (%d+) (%d*) ?(%x*)')) end
   if sub(subject, 1, 5) == 'dl1:h' then return release(sub(subject, 6)) end
@@ -346,7 +370,10 @@ end
 for _, i in ipairs(contended) do
   -- One bad key must not fail the others in its batch.
   local ok, answer, detail = pcall(apply, i)
-  if not ok then answer, detail = 'error', type(answer) == 'table' and answer.err or answer end
+  if not ok then
+    -- The next call reads its key afresh, whatever this one left undone.
+    plain, answer, detail = nil, 'error', type(answer) == 'table' and answer.err or answer
+  end
   local n = #reply
   reply[n + 1], reply[n + 2], reply[n + 3] = i, answer, detail or 0
 end
