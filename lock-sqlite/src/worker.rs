@@ -144,7 +144,7 @@ impl Desk {
 
 impl RecordStore for Worker {
     /// One batch forms while the thread works on another.
-    const LIMITS: BatchLimits = BatchLimits { size: 1024, in_flight: 2 };
+    const LIMITS: BatchLimits = BatchLimits::new(1024, 2);
 
     const READS_ARE_SAFE: bool = true;
 

@@ -43,7 +43,7 @@ impl LockBackend for Batched {
 
 fn manager(lag: Duration, carry: Carry) -> LockManager {
     let send = move |calls| sleep(lag).map(|()| calls);
-    let batcher = Batcher::spawn(BatchLimits { size: 1, in_flight: 1 }, send);
+    let batcher = Batcher::spawn(BatchLimits::new(1, 1), send);
     LockManager::builder(Batched(batcher, carry)).store_timeout(STORE_TIMEOUT).build()
 }
 

@@ -98,7 +98,7 @@ struct Slow {
 
 impl Slow {
     fn manager() -> LockManager {
-        let queue = Batcher::spawn(BatchLimits { size: 500, in_flight: 1 }, |calls| async {
+        let queue = Batcher::spawn(BatchLimits::new(500, 1), |calls| async {
             sleep(ms(20)).await;
             calls
         });

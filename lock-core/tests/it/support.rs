@@ -20,7 +20,7 @@ struct Sent {
 /// A batcher that answers each call with its double.
 fn doubler(size: usize, in_flight: usize) -> (Batcher<u32, u32>, mpsc::UnboundedReceiver<Sent>) {
     let (report, sent) = mpsc::unbounded_channel();
-    let batcher = Batcher::spawn(BatchLimits { size, in_flight }, move |calls: Vec<u32>| {
+    let batcher = Batcher::spawn(BatchLimits::new(size, in_flight), move |calls: Vec<u32>| {
         let (_unanswered, answered) = oneshot::channel();
         let _ = report.send(Sent { calls: calls.clone(), _unanswered });
         async move {
@@ -149,7 +149,7 @@ fn threads_that_race_for_one_runtimes_value_get_the_same() {
 #[tokio::test(start_paused = true)]
 async fn batches_that_each_block_the_store_are_spaced_and_grow() {
     const BLOCKED: std::time::Duration = std::time::Duration::from_millis(50);
-    let (began, limits) = (tokio::time::Instant::now(), BatchLimits { size: 2, in_flight: 16 });
+    let (began, limits) = (tokio::time::Instant::now(), BatchLimits::new(2, 16));
     let batcher = Batcher::pipelined(
         limits,
         256,
@@ -204,7 +204,7 @@ fn a_lone_caller_sends_its_own_batch_but_only_on_the_batchers_runtime() {
 #[tokio::test]
 async fn a_task_that_joins_many_calls_polls_each_only_a_few_times() {
     const CALLS: usize = 5000;
-    let limits = BatchLimits { size: CALLS, in_flight: 1 };
+    let limits = BatchLimits::new(CALLS, 1);
     let batcher = Batcher::spawn(limits, |calls: Vec<()>| async { calls });
     let polls = &AtomicUsize::new(0);
     let counted = |_| {
@@ -235,7 +235,7 @@ fn a_crowd_gets_its_answers_while_the_worker_that_has_them_is_blocked() {
         async { calls }
     };
     let answers = runtime.block_on(runtime.spawn(async {
-        let batcher = Batcher::spawn(BatchLimits { size: 100, in_flight: 1 }, send);
+        let batcher = Batcher::spawn(BatchLimits::new(100, 1), send);
         let answers = join_all((0..100).map(|call| batcher.call(call)));
         (answers, batcher)
     }));
@@ -248,7 +248,7 @@ fn a_crowd_gets_its_answers_while_the_worker_that_has_them_is_blocked() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn each_caller_of_a_crowd_on_several_workers_gets_its_own_answers() {
-    let limits = BatchLimits { size: 32, in_flight: 2 };
+    let limits = BatchLimits::new(32, 2);
     let batcher = Arc::new(Batcher::spawn(limits, |calls: Vec<(u32, u32)>| async { calls }));
     let callers = (0..200).map(|caller| {
         let batcher = Arc::clone(&batcher);

@@ -22,7 +22,7 @@ use crate::format::queue::Queue;
 use crate::format::record::Stage;
 use crate::rpc::Txn;
 
-const LIMITS: BatchLimits = BatchLimits { size: MOST_OPS, in_flight: 4 };
+const LIMITS: BatchLimits = BatchLimits::new(MOST_OPS, 4);
 const MOST_IN_FLIGHT: usize = 64;
 
 /// Short, since holders rely on their patrols, and a silent link must not hold those up.

@@ -15,7 +15,7 @@ use crate::server::statements::Parameter;
 
 /// One batch can run while another waits for the disk. They are large because each takes a
 /// connection for a round trip.
-const LIMITS: BatchLimits = BatchLimits { size: 4096, in_flight: 2 };
+const LIMITS: BatchLimits = BatchLimits::new(4096, 2);
 
 pub(crate) type Argument<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
 

@@ -35,8 +35,9 @@ use crate::format::layout::Slot;
 use crate::safety::Arbiter;
 use crate::script::op::{Action, Op, Outcome};
 
-/// On loopback, two batches are enough: Redis runs one while the client handles the other.
-const LIMITS: BatchLimits = BatchLimits { size: 128, in_flight: 2 };
+/// On loopback, two batches are enough: Redis runs one while the client handles the other. No
+/// batch waits for a disk, so even small ones gain by that.
+const LIMITS: BatchLimits = BatchLimits { least_half: 2, ..BatchLimits::new(128, 2) };
 
 /// After a restart or a failover every lease is renewed at once, and within the grace.
 const RENEWAL_LIMITS: BatchLimits = BatchLimits { in_flight: 16, ..LIMITS };

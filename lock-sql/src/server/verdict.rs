@@ -20,7 +20,7 @@ use crate::limits::USUAL_PATIENCE;
 const PATROL_PATIENCE: Duration = Duration::from_millis(750);
 
 /// Callers who need a survey at the same time share one, which outlasts their patience.
-const ONE_AT_A_TIME: BatchLimits = BatchLimits { size: usize::MAX, in_flight: 1 };
+const ONE_AT_A_TIME: BatchLimits = BatchLimits::new(usize::MAX, 1);
 
 /// Judges the calls on one runtime's connections.
 pub struct Verifier<D: Driver> {

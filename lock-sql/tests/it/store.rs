@@ -89,7 +89,7 @@ impl Store {
 }
 
 impl JournalStore for Store {
-    const LIMITS: BatchLimits = BatchLimits { size: 8, in_flight: 2 };
+    const LIMITS: BatchLimits = BatchLimits::new(8, 2);
 
     async fn append(&self, appends: Appends<'_>) -> Outcomes<Vec<u8>> {
         let entries: Vec<_> = appends.entries().collect();

@@ -15,7 +15,7 @@ use crate::time::uptime;
 /// How long past its period a result stays fresh, so that a steady caller never waits for the next.
 const SLACK: Duration = Duration::from_millis(500);
 
-const ONE_AT_A_TIME: BatchLimits = BatchLimits { size: usize::MAX, in_flight: 1 };
+const ONE_AT_A_TIME: BatchLimits = BatchLimits::new(usize::MAX, 1);
 
 /// When it was asked for, and the check, which says whether it got an answer.
 type Request = (u64, BoxFuture<'static, bool>);

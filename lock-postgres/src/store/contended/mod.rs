@@ -23,7 +23,7 @@ use super::listener::Listener;
 use crate::server::pool::Connections;
 
 /// Large, since each statement rewrites a key's whole row however many of its calls it carries.
-const LIMITS: BatchLimits = BatchLimits { size: 1024, in_flight: 2 };
+const LIMITS: BatchLimits = BatchLimits::new(1024, 2);
 
 /// At a distance, a short lease cannot wait long for its turn to be sent.
 const RENEWAL_LIMITS: BatchLimits = BatchLimits { in_flight: 8, ..LIMITS };

@@ -3,11 +3,8 @@
 /// After this many lone batches in a row, the next call is expected to come alone too.
 const LONE_AFTER: usize = 8;
 
-/// A smaller batch than this costs more than it gains by keeping the store busy.
-const LEAST_HALF: usize = 4;
-
-#[derive(Default)]
 pub(super) struct Company {
+    least_half: usize,
     /// Callers who have been answered, and have not called since.
     returning: usize,
     under_way: usize,
@@ -16,6 +13,10 @@ pub(super) struct Company {
 }
 
 impl Company {
+    pub(super) fn new(least_half: usize) -> Self {
+        Self { least_half, returning: 0, under_way: 0, lone_batches: 0 }
+    }
+
     pub(super) fn answered(&mut self, calls: usize) {
         self.returning += calls;
         self.under_way -= calls;
@@ -24,7 +25,7 @@ impl Company {
     /// Half of a crowd is enough, so that the store works on one half while the other is answered.
     pub(super) fn expected(&self, most: usize) -> usize {
         let crowd = self.returning + self.under_way;
-        let enough = if crowd < 2 * LEAST_HALF { crowd } else { crowd.div_ceil(2) };
+        let enough = if crowd < 2 * self.least_half { crowd } else { crowd.div_ceil(2) };
         self.returning.min(enough).min(most)
     }
 
@@ -48,7 +49,7 @@ mod tests {
     use super::*;
 
     fn after_answering(calls: usize) -> Company {
-        let mut company = Company::default();
+        let mut company = Company::new(4);
         company.sent(calls, 0);
         company.answered(calls);
         company

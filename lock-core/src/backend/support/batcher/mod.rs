@@ -2,6 +2,7 @@
 
 mod company;
 mod delivery;
+mod limits;
 mod load;
 mod queue;
 mod reply;
@@ -13,21 +14,13 @@ mod window;
 use std::fmt;
 use std::time::Duration;
 
+pub use self::limits::BatchLimits;
 pub use self::queue::Priority;
 use self::queue::{End, Wanted};
 use self::reply::Reply;
 use self::shared_task::SharedTask;
 use self::window::Window;
 use crate::backend::error::BackendError;
-
-/// How a [`Batcher`] divides its calls.
-#[derive(Clone, Copy, Debug)]
-pub struct BatchLimits {
-    /// The most calls in one batch.
-    pub size: usize,
-    /// The most batches under way at once. Calls pile up behind these to form the next.
-    pub in_flight: usize,
-}
 
 /// Sends a call at once if there is room, and otherwise with the others that are waiting.
 ///
@@ -70,7 +63,7 @@ impl<Call: Send + 'static, Answer: Send + 'static> Batcher<Call, Answer> {
         Sending: Future<Output = Vec<Answer>> + Send + 'static,
     {
         let ((ours, tasks), window) = (End::pair(), Window::new(limits.in_flight, most_in_flight));
-        let task = task::drive(tasks, limits.size, window, occupancy, send);
+        let task = task::drive(tasks, limits, window, occupancy, send);
         Self { queue: ours, task: SharedTask::spawn(Box::pin(task)) }
     }
 

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::company::Company;
 use super::delivery::Delivery;
+use super::limits::BatchLimits;
 use super::queue::End;
 use super::reply::Reply;
 use super::under_way::UnderWay;
@@ -23,12 +24,12 @@ const MOST_YIELDS: usize = 6;
 
 pub(super) async fn drive<Call, Answer: Send + 'static, Sending: Future<Output = Vec<Answer>>>(
     queue: End<Call, Answer>,
-    size: usize,
+    BatchLimits { size, least_half, .. }: BatchLimits,
     mut window: Window,
     occupancy: impl Fn() -> Duration,
     send: impl Fn(Vec<Call>) -> Sending,
 ) {
-    let (mut under_way, mut company) = (UnderWay::new(), Company::default());
+    let (mut under_way, mut company) = (UnderWay::new(), Company::new(least_half));
     let (mut replies, mut serial) = (FxHashMap::<u64, Vec<Reply<Answer>>>::default(), 0);
     let (mut delivery, mut last_sent) = (Delivery::new(), Instant::now());
     // One timer serves every call, and is left alone while they are answered in time.
