@@ -14,6 +14,7 @@ mod lockctl;
 mod mysql;
 mod ours;
 mod postgres;
+mod postgres_floor;
 mod queue;
 mod race;
 mod rivals;

@@ -19,7 +19,7 @@ const LIMITS: BatchLimits = BatchLimits::new(4096, 2);
 
 pub(crate) type Argument<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
 
-/// A call on one key, to a function that takes an array element for each call.
+/// A call on one key, to a statement that takes an array element for each call.
 pub(crate) trait Batched: Send + Sync + Sized + 'static {
     type Answer: Clone + Send + 'static;
 
@@ -38,8 +38,8 @@ pub(crate) trait Batched: Send + Sync + Sized + 'static {
     /// `$2` and onwards.
     fn arguments<'a>(calls: &[&'a Self]) -> Vec<Argument<'a>>;
 
-    /// One answer for each of `count` calls, in their order.
-    fn answers(rows: &[Row], count: usize) -> Result<Vec<Self::Answer>, Error>;
+    /// One answer for each of the calls, in their order.
+    fn answers(rows: &[Row], calls: &[&Self]) -> Result<Vec<Self::Answer>, Error>;
 }
 
 pub(crate) struct Batches<Call: Batched>(Batcher<Call, Result<Call::Answer, BackendError>>);
@@ -90,7 +90,7 @@ async fn send<Call: Batched>(
         arguments.iter().map(|(value, kind)| (&**value as _, kind.clone())).collect();
     let rows = query_on(connections, &session, sql, &parameters, patience).await?;
 
-    let answers = Call::answers(&rows, order.len()).ok().filter(|all| all.len() == order.len());
+    let answers = Call::answers(&rows, &sorted).ok().filter(|all| all.len() == order.len());
     let answers = answers.ok_or_else(malformed)?;
     let mut placed = vec![Err(BackendError::unsent()); calls.len()];
     order.into_iter().zip(answers).for_each(|(index, answer)| placed[index] = Ok(answer));

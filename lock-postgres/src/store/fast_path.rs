@@ -1,5 +1,6 @@
 //! The three calls on an uncontended key. Each says no to whatever is not that simple.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use lock_core::backend::Claim;
@@ -22,18 +23,7 @@ pub(crate) struct Release(pub(crate) Claim);
 impl Batched for Acquire {
     type Answer = Option<u64>;
 
-    // An insert would wait for any transaction that is changing the key's row, so such keys are left out.
-    // In FROM, each `unnest` would first fill a store of its own.
-    const SQL: &'static str = "SELECT f.tried, (f.a).done, (f.a).token, {marker}
-        FROM (
-            SELECT array_agg(n) AS tried, {_acquire}(
-                coalesce(array_agg(key), ARRAY[]::bytea[]), array_agg(owner), array_agg(lease), array_agg(body), $5
-            ) AS a
-            FROM (
-                SELECT unnest($1), unnest($2), unnest($3), unnest($4), generate_series(1::bigint, cardinality($1))
-            ) AS c (key, owner, lease, body, n)
-            WHERE (SELECT true FROM {table} AS h WHERE h.key = c.key) IS NULL
-        ) AS f";
+    const SQL: &'static str = include_str!("../sql/acquire.sql");
 
     fn may_send(&self) -> bool {
         self.0.may_send()
@@ -59,13 +49,13 @@ impl Batched for Acquire {
         ]
     }
 
-    fn answers(rows: &[Row], count: usize) -> Result<Vec<Option<u64>>, Error> {
+    fn answers(rows: &[Row], calls: &[&Self]) -> Result<Vec<Option<u64>>, Error> {
         let Some(row) = rows.first() else { return Ok(Vec::new()) };
         let token = row.try_get::<_, i64>("token")?.cast_unsigned();
         // `done` counts among the keys that were tried.
-        let mut done = listed(rows, "done", count)?.into_iter();
+        let mut done = listed(rows, "done", calls.len())?.into_iter();
         let granted = |tried: bool| (tried && done.next() == Some(true)).then_some(token);
-        Ok(listed(rows, "tried", count)?.into_iter().map(granted).collect())
+        Ok(listed(rows, "tried", calls.len())?.into_iter().map(granted).collect())
     }
 }
 
@@ -89,15 +79,15 @@ impl Batched for Renew {
         ]
     }
 
-    fn answers(rows: &[Row], count: usize) -> Result<Vec<bool>, Error> {
-        listed(rows, "done", count)
+    fn answers(rows: &[Row], calls: &[&Self]) -> Result<Vec<bool>, Error> {
+        listed(rows, "done", calls.len())
     }
 }
 
 impl Batched for Release {
     type Answer = bool;
 
-    const SQL: &'static str = "SELECT {_release}($1, $2) AS done";
+    const SQL: &'static str = include_str!("../sql/release.sql");
 
     fn key(&self) -> &str {
         self.0.key()
@@ -111,7 +101,15 @@ impl Batched for Release {
         vec![column(calls, Type::BYTEA_ARRAY, |Self(claim)| owner_bytes(claim.owner()))]
     }
 
-    fn answers(rows: &[Row], count: usize) -> Result<Vec<bool>, Error> {
-        listed(rows, "done", count)
+    fn answers(rows: &[Row], calls: &[&Self]) -> Result<Vec<bool>, Error> {
+        let deleted = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
+        let mut owners: HashMap<&[u8], &[u8]> = deleted.collect::<Result<_, Error>>()?;
+        // Of two like calls, only the first has released anything.
+        let is_done = |Self(claim): &&Self| {
+            let key = claim.key().as_bytes();
+            owners.get(key).is_some_and(|owner| *owner == owner_bytes(claim.owner()))
+                && owners.remove(key).is_some()
+        };
+        Ok(calls.iter().map(is_done).collect())
     }
 }

@@ -23,10 +23,7 @@ SET jit = off SET lock_timeout = '5s'";
 
 /// The columns by which a statement shows which server and process ran it, when, and with how many
 /// standbys.
-const MARKER: &str = "(SELECT m.body FROM {table} AS m WHERE m.key = {marker_key}) AS marker,
-{now} AS clock, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
-cardinality(ARRAY(SELECT pg_stat_get_wal_senders()))::bigint AS senders,
-pg_backend_pid() AS process";
+const MARKER: &str = include_str!("../sql/marker.sql");
 
 /// Where locks are kept: `public.lock_leases` by default.
 ///

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lock_core::backend::{Acquisition, Claim};
 use lock_core::{LockBackend, LockManager, Mode};
-use lock_postgres::PostgresBackend;
+use lock_postgres::{PostgresBackend, PostgresBackendBuilder};
 pub(crate) use lock_testkit::eventually;
 use lock_testkit::{PostgresDatabase, PostgresServer};
 use tokio::sync::OnceCell;
@@ -23,9 +23,13 @@ pub(crate) async fn database() -> PostgresDatabase {
     server().await.create_database().await.unwrap()
 }
 
-/// With no grace, since a new database has forgotten nothing.
 pub(crate) async fn connect(url: String) -> PostgresBackend {
-    PostgresBackend::builder(url).restart_grace(Duration::ZERO).connect().await.unwrap()
+    connect_with(PostgresBackend::builder(url)).await
+}
+
+/// With no grace, since a new database has forgotten nothing.
+pub(crate) async fn connect_with(builder: PostgresBackendBuilder) -> PostgresBackend {
+    builder.restart_grace(Duration::ZERO).connect().await.unwrap()
 }
 
 /// A backend on a new database, and a plain connection to the same.

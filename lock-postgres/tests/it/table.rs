@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::backend::Claim;
+use lock_core::backend::{Claim, Release};
 use lock_core::{LockBackend, LockManager, Mode};
 use lock_postgres::{LeaseTable, PostgresBackend};
 
@@ -47,8 +47,7 @@ async fn any_name_is_only_a_name() {
     let names = ["Lock_Leases", "\"; DROP TABLE lock_leases; --", "a'b\\c.d\n%s", "c", "keys"];
     for name in names.into_iter().chain(["$body$ $create$ $bodyx$", "{table}}{", &longest]) {
         let table = LeaseTable::new(name, name).unwrap();
-        let builder = PostgresBackend::builder(database.url()).restart_grace(Duration::ZERO);
-        let backend = builder.table(table).connect().await.unwrap();
+        let backend = connect_with(PostgresBackend::builder(database.url()).table(table)).await;
         let holder = claim("k");
         let fence = grant(&backend, &holder).await;
         backend.renew(&holder).await.unwrap();
@@ -185,4 +184,27 @@ async fn plans_made_on_a_tiny_table_do_not_scan_a_large_one() {
         let after: i64 = client.query_one_scalar(read, &[]).await.unwrap();
         assert!((1..50).contains(&(after - before)), "{} rows read", after - before);
     }
+}
+
+#[tokio::test]
+async fn statements_prepared_on_a_tiny_table_do_not_scan_a_large_one() {
+    let (_, backend, client) = fresh().await;
+    let fill = "INSERT INTO lock_leases SELECT n::text::bytea, 0, 1::int8 << 62
+        FROM generate_series(1, 5000) AS n";
+    // A new analysis would have the statements planned again.
+    let tiny = "ALTER TABLE lock_leases SET (autovacuum_enabled = off); ANALYZE lock_leases";
+    for sql in [tiny, fill] {
+        client.batch_execute(sql).await.unwrap();
+        for _ in 0..20 {
+            let holder = claim("k");
+            grant(&backend, &holder).await;
+            assert_eq!(backend.release(&holder).await.unwrap(), Release::Released);
+        }
+    }
+    // A session reports what it has read when it ends.
+    drop(backend);
+    let counted = "pg_stat_user_tables WHERE relname = 'lock_leases' AND n_tup_del >= 40";
+    eventually("all is reported", async || count(&client, counted).await == 1).await;
+    let few = format!("{counted} AND seq_tup_read + idx_tup_fetch < 20000");
+    assert_eq!(count(&client, &few).await, 1);
 }

@@ -1,7 +1,5 @@
 //! TLS.
 
-use std::time::Duration;
-
 use lock_core::LockBackend;
 use lock_postgres::rustls::pki_types::CertificateDer;
 use lock_postgres::rustls::pki_types::pem::PemObject;
@@ -70,8 +68,7 @@ async fn is_encrypted(
     builder: impl FnOnce(tokio_postgres::Config, String) -> PostgresBackendBuilder,
 ) -> bool {
     let database = server.create_database().await.unwrap();
-    let builder = builder(database.url().parse().unwrap(), database.url());
-    let backend = builder.restart_grace(Duration::ZERO).connect().await.unwrap();
+    let backend = connect_with(builder(database.url().parse().unwrap(), database.url())).await;
     grant(&backend, &claim("k")).await;
     let client = database.connection().await.unwrap();
     assert!(sessions(&client, "true").await > 0);

@@ -64,7 +64,7 @@ impl Batched for Load {
         Vec::new()
     }
 
-    fn answers(rows: &[Row], _: usize) -> Result<Vec<Snapshot>, Error> {
+    fn answers(rows: &[Row], _: &[&Self]) -> Result<Vec<Snapshot>, Error> {
         rows.iter().map(snapshot).collect()
     }
 }
