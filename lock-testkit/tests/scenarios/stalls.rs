@@ -12,7 +12,7 @@ use super::steps::*;
 use crate::distance::{Site, backend};
 use crate::stalls::stall;
 
-/// Nearly the default `store_timeout`.
+/// Nearly the default `store_timeout`. After it, all the clients have about a second to log in at once.
 const STALL: Duration = Duration::from_millis(3800);
 
 /// A holder of "k" and a queue behind it, all through the proxy.
@@ -58,6 +58,7 @@ impl Line {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_stalled_server_does_not_reorder_a_queue() {
     let line = Line::form(None).await;
     stall(&line.site, STALL).await;
@@ -65,13 +66,13 @@ async fn a_stalled_server_does_not_reorder_a_queue() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_release_as_a_stall_ends_does_not_reorder_a_queue() {
     let line = Line::form(None).await;
     stall(&line.site, STALL).await;
     line.drains_in_order().await;
 }
 
-/// After the cut, all the clients have about a second to log in at once.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the machine to itself; .ci/run runs it"]
 async fn a_stalled_link_does_not_reorder_a_queue() {

@@ -9,8 +9,8 @@ if [ ! -d data ]; then
         "${BIN}pg_basebackup" -D data -d "$UPSTREAM" --write-recovery-conf --checkpoint=fast --no-sync
     else
         printf '%s\n' "$PASSWORD" >password
-        "${BIN}initdb" -D data -U postgres --pwfile=password -A password -E UTF8 --locale=C --no-sync
-        # Not SCRAM, whose key stretching makes each connection of a debug build slow.
+        # No SCRAM, on the wire or for the stored password: its key stretching makes each login slow.
+        "${BIN}initdb" -D data -U postgres --pwfile=password -A md5 -E UTF8 --locale=C --no-sync
         printf 'host %s all all password\n' all replication >data/pg_hba.conf
     fi
     if [ -n "$TLS_KEY" ]; then
