@@ -121,7 +121,7 @@ fn found(session: &Session, reply: Reply) -> Result<(Found, Sighting), Failure> 
 
 impl JournalStore for Journals {
     /// One batch can run while another waits for the disk. MariaDB plans a longer list badly.
-    const LIMITS: BatchLimits = BatchLimits::new(768, 2);
+    const LIMITS: BatchLimits = BatchLimits { least_half: 4, ..BatchLimits::new(768, 2) };
 
     async fn append(&self, appends: Appends<'_>) -> Outcomes<Vec<u8>> {
         let connections = if appends.batch.renews() { &self.renewals } else { &self.connections };

@@ -13,7 +13,7 @@ pub struct BatchLimits {
 }
 
 impl BatchLimits {
-    /// With a `least_half` that suits a store whose every batch is a transaction.
+    /// With a `least_half` that suits a store for which each batch is costly.
     pub const fn new(size: usize, in_flight: usize) -> Self {
         Self { size, in_flight, least_half: 10 }
     }
